@@ -1,13 +1,19 @@
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
+
+def read(name):
+    return (Path(__file__).parent / name).read_text(encoding="utf-8")
+
+
 setup(
     name="towers",
     description="The TensorFlow 1 multi-GPU tower trainer, on current TensorFlow",
-    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description=read("README.md"),
     long_description_content_type="text/markdown",
-    version="0.1.0",
+    version=re.search(r'__version__ = "(.+)"', read("towers/__init__.py"))[1],
     license="Apache-2.0",
     python_requires=">=3.11,<3.14",
     classifiers=[

@@ -254,7 +254,7 @@ def test_a_precision_that_the_model_ignores_is_refused(tmp_path):
 
 
 def test_a_misspelt_option_gets_a_suggestion():
-    with pytest.raises(towers.InputError, match="Use `learning_rate`"):
+    with pytest.raises(towers.InputError, match="Did you mean learning_rate"):
         towers.fit(regression, (X, Y), learning_rat=1)
 
 

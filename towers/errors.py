@@ -1,5 +1,8 @@
 """The errors that towers explains. Anything else that escapes is a bug, and keeps its traceback."""
 
+import difflib
+from collections.abc import Iterable, Sequence
+
 
 class TowersError(Exception):
     """An error whose message says all that the user needs. The command exits with `exit_status`."""
@@ -23,3 +26,15 @@ class Interrupted(TowersError):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.exit_status = 128 + signal_number
+
+
+def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """Return a sentence, and a space, that names the nearest known word. Empty if none is near."""
+    close = difflib.get_close_matches(word, list(known), 1)
+    return f"Did you mean {prefix}{close[0]}? " if close else ""
+
+
+def some_of(names: Sequence[str], limit: int = 8) -> str:
+    """List the first few names, and count the rest."""
+    rest = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {rest} more" if rest > 0 else "")

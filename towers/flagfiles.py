@@ -1,11 +1,10 @@
 """Flagfiles, and the recipes that ship as flagfiles."""
 
-import difflib
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from towers.errors import InputError
+from towers.errors import InputError, did_you_mean
 
 
 def read_flagfile(path: Path) -> list[str]:
@@ -52,11 +51,9 @@ def recipes() -> list[Recipe]:
 def find_recipe(name: str) -> Recipe:
     known = {recipe.name: recipe for recipe in recipes()}
     if name not in known:
-        close = difflib.get_close_matches(name, known, 1)
         raise InputError(
-            f"There is no recipe {name!r}. "
-            + (f"Did you mean {close[0]}? " if close else "")
-            + "`towers recipes` lists them, and --flagfile reads a file of your own."
+            f"There is no recipe {name!r}. {did_you_mean(name, known)}"
+            "`towers recipes` lists them, and --flagfile reads a file of your own."
         )
     return known[name]
 

@@ -10,6 +10,7 @@ from typing import Any
 from towers.compat import tf
 from towers.config import TrainConfig
 from towers.engine import trainer
+from towers.engine.ancestry import ancestors
 from towers.engine.replicate import Tower
 from towers.errors import InputError
 from towers.task import Tensor
@@ -172,21 +173,11 @@ def _schedule(config: Any) -> dict[str, Any]:
 
 def _updates_of_first(losses: Sequence[Tensor]) -> list[Any]:
     """Pick the first tower's batch-norm updates by what they read: its name scope is unknown."""
-    first = _ancestors(losses[:1])
-    foreign = _ancestors(losses[1:]) - first
-    return [
-        update
-        for update in tf.get_collection(tf.GraphKeys.UPDATE_OPS)
-        if not any(op in foreign or op.type == "Placeholder" for op in _ancestors([update], first))
-    ]
+    first = ancestors(losses[:1], control=True)
+    foreign = ancestors(losses[1:], first, control=True)
 
+    def reads_others(update: Any) -> bool:
+        own = ancestors([update], first, control=True)
+        return any(op in foreign or op.type == "Placeholder" for op in own)
 
-def _ancestors(nodes: Iterable[Any], known: frozenset[Any] = frozenset()) -> frozenset[Any]:
-    """Return the ops that `nodes` need, without looking into or past those that are `known`."""
-    found, pending = set(), [getattr(node, "op", node) for node in nodes]
-    while pending:
-        op = pending.pop()
-        if op not in found and op not in known:
-            found.add(op)
-            pending += [*(tensor.op for tensor in op.inputs), *op.control_inputs]
-    return frozenset(found)
+    return [u for u in tf.get_collection(tf.GraphKeys.UPDATE_OPS) if not reads_others(u)]

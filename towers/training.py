@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import difflib
 import errno
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,7 +17,7 @@ from towers.engine.function_job import function_job
 from towers.engine.job import Job, Result
 from towers.engine.loop import Hook
 from towers.engine.task_job import task_job
-from towers.errors import InputError
+from towers.errors import InputError, did_you_mean
 from towers.logs import log_to_stderr
 from towers.options import flag_values
 from towers.task import Task
@@ -56,8 +55,7 @@ def fit(
     log_to_stderr()
     known = flag_values(TrainConfig())
     for name in options.keys() - known.keys():
-        close = difflib.get_close_matches(name, known, 1)
-        raise InputError(f"`{name}` is not an option." + (f" Use `{close[0]}`?" if close else ""))
+        raise InputError(f"`{name}` is not an option. {did_you_mean(name, known)}".rstrip())
     settings = dataclasses.replace(config or TrainConfig(), **options)
 
     def make_job(weights: Weights | None) -> Job:

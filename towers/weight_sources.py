@@ -10,7 +10,8 @@ from towers.errors import InputError
 from towers.nets.pretrained import adapt_checkpoint, load_pretrained
 from towers.weights import Weights
 
-_OTHER_FRAMEWORKS = (".safetensors", ".npz", ".h5", ".hdf5", ".pth", ".pt", ".pkl", ".bin")
+_READABLE = (".safetensors", ".npz", ".h5", ".hdf5")
+_OTHER_FRAMEWORKS = (*_READABLE, ".pth", ".pt", ".pkl", ".bin")
 _CONVENTIONS = ("backbone_style",)
 
 
@@ -29,7 +30,7 @@ def load_weights(source: str, use_ema: bool = True) -> Weights:
 
 
 def _only_weight_file(folder: Path) -> Path:
-    files = [path for path in folder.iterdir() if path.suffix.lower() in _OTHER_FRAMEWORKS[:4]]
+    files = [path for path in folder.iterdir() if path.suffix.lower() in _READABLE]
     if len(files) != 1:
         raise InputError(
             f"--pretrained_model_path: {folder} holds no checkpoint, and {len(files)} other weight "

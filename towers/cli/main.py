@@ -1,7 +1,6 @@
 """`towers COMMAND`: from words to a command's result and an exit status."""
 
 import contextlib
-import difflib
 import importlib
 import json
 import logging
@@ -17,7 +16,7 @@ from towers.cli import help as help_text
 from towers.cli import tables
 from towers.cli.command_line import CommandLine
 from towers.commands.model import built_in_models
-from towers.errors import InputError, Interrupted, TowersError
+from towers.errors import InputError, Interrupted, TowersError, did_you_mean
 from towers.logs import log_to_stderr
 
 logger = logging.getLogger(__name__)
@@ -69,11 +68,8 @@ def _dispatch(arguments: list[str]) -> None:
     elif name in COMMANDS:
         _run(name, rest)
     else:
-        close = difflib.get_close_matches(name, COMMANDS, 1)
-        raise InputError(
-            f"{name!r} is not a command. "
-            + (f"Did you mean {close[0]}?" if close else f"There are {', '.join(COMMANDS)}.")
-        )
+        advice = did_you_mean(name, COMMANDS) or f"There are {', '.join(COMMANDS)}."
+        raise InputError(f"{name!r} is not a command. {advice}".rstrip())
 
 
 def _run(name: str, arguments: list[str]) -> None:

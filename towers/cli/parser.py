@@ -1,7 +1,6 @@
 """Flags made from dataclasses, in a private `FlagValues` that never clashes with a user's own."""
 
 import dataclasses
-import difflib
 import os
 import types
 import typing
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from towers.errors import InputError
+from towers.errors import InputError, did_you_mean
 
 T = TypeVar("T")
 
@@ -57,12 +56,8 @@ def parse(words: Sequence[str], values: flags.FlagValues, hint: str) -> None:
     try:
         stray = values(["towers", *words])[1:]
     except flags.UnrecognizedFlagError as error:
-        close = difflib.get_close_matches(error.flagname.replace("-", "_"), list(values), 1)
-        raise InputError(
-            f"There is no flag --{error.flagname}. "
-            + (f"Did you mean --{close[0]}? " if close else "")
-            + hint
-        ) from None
+        advice = did_you_mean(error.flagname.replace("-", "_"), values, prefix="--")
+        raise InputError(f"There is no flag --{error.flagname}. {advice}{hint}") from None
     except flags.Error as error:
         raise InputError(str(error).removeprefix("flag ").rstrip(".") + ".") from None
     if stray:

@@ -1,7 +1,6 @@
 """What `--model` names: a factory of tasks, and the dataclass that holds its flags."""
 
 import dataclasses
-import difflib
 import importlib
 import inspect
 import logging
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from towers import models
-from towers.errors import InputError
+from towers.errors import InputError, did_you_mean
 from towers.options import as_flag, fixed_values, flag_values
 from towers.startup import quiet_tensorflow
 from towers.task import Json, Task
@@ -47,11 +46,9 @@ class Model:
         elif name in built_in_models():
             factory = importlib.import_module(f"towers.models.{name}").create_task
         else:
-            close = difflib.get_close_matches(name, built_in_models(), 1)
             raise InputError(
-                f"There is no model {name!r}. "
-                + (f"Did you mean {close[0]}? " if close else "")
-                + f"There are {', '.join(built_in_models())}, and your own package.module:factory."
+                f"There is no model {name!r}. {did_you_mean(name, built_in_models())}"
+                f"There are {', '.join(built_in_models())}, and your own package.module:factory."
             )
         return cls(name, factory, _config_type(name, factory))
 

@@ -10,7 +10,6 @@ from towers.commands import eval as eval_command
 from towers.commands import train
 from towers.commands.model import Model
 from towers.config import OptimizerConfig, TrainConfig
-from towers.errors import InputError
 from towers.options import flag_values, option, part_of
 from towers.reproduction import departures
 from towers.reproduction.baseline import Baseline
@@ -19,7 +18,6 @@ from towers.startup import load_tensorflow
 from towers.task import Json
 
 logger = logging.getLogger(__name__)
-
 
 _ONLY_AT_THE_END = 10**9
 
@@ -39,11 +37,7 @@ def run(flags: Flags, model: Model | None, recipe_flags: Json) -> Json:
     """`recipe_flags` are the values that all flags have when only the recipe is given."""
     baseline = Baseline.named(flags.recipe)
     assert model is not None
-    directory = run_directory.local_path(flags.checkpoint_path, "checkpoint_path")
-    if not flags.checkpoint_path:
-        raise InputError("--checkpoint_path is needed: the directory for the run.")
-    if flags.restore and not run_directory.holds_checkpoints(directory):
-        raise InputError(f"--restore: there is no checkpoint in {directory}.")
+    directory = train.directory_of(flags)
 
     current = {**flag_values(flags), **model.flags}
     altered = {name: value for name, value in current.items() if value != recipe_flags.get(name)}

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from pathlib import Path
 
 from towers import run_directory
 from towers.commands.model import Model, built_in_models
@@ -20,11 +21,7 @@ class Flags(DataConfig, TrainConfig):
 
 def run(flags: Flags, model: Model | None) -> Json:
     config, paths = part_of(TrainConfig, flags), part_of(DataConfig, flags)
-    if not config.checkpoint_path:
-        raise InputError("--checkpoint_path is needed: the directory for the run.")
-    directory = run_directory.local_path(config.checkpoint_path, "checkpoint_path")
-    if config.restore and not run_directory.holds_checkpoints(directory):
-        raise InputError(f"--restore: there is no checkpoint in {directory}.")
+    directory = directory_of(flags)
     if model is None:
         raise InputError(
             f"--model or --recipe is needed. The models are {', '.join(built_in_models())}, and "
@@ -57,3 +54,13 @@ def run(flags: Flags, model: Model | None) -> Json:
     if result.scores and (directory / "pictures").is_dir():
         summary["pictures"] = directory / "pictures"
     return summary
+
+
+def directory_of(flags: Flags) -> Path:
+    """Return the run's directory. Checked here, a wrong one is refused before TensorFlow loads."""
+    if not flags.checkpoint_path:
+        raise InputError("--checkpoint_path is needed: the directory for the run.")
+    directory = run_directory.local_path(flags.checkpoint_path, "checkpoint_path")
+    if flags.restore and not run_directory.holds_checkpoints(directory):
+        raise InputError(f"--restore: there is no checkpoint in {directory}.")
+    return directory

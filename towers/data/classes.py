@@ -87,7 +87,7 @@ class ClassSet(Dataset):
                 image.open()
                 whole.append(image)
             except ImageError as error:
-                self.problems.append(Problem(str(image), error.kind, error.detail))
+                self.problems.append(error.problem(image))
         if output is not None:
             output.mkdir(parents=True, exist_ok=True)
             taken: set[str] = set()
@@ -221,7 +221,7 @@ def _probed(path: Path, images: Sequence[ClassImage]) -> ClassSet:
             probe_image(image.source)
             usable.append(image)
         except ImageError as error:
-            problems.append(Problem(str(image), error.kind, error.detail))
+            problems.append(error.problem(image))
     return ClassSet(format="classes", path=path, examples=usable, problems=problems)
 
 

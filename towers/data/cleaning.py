@@ -96,7 +96,7 @@ def _probe(record: LabelledImage) -> ImageHeader | Problem:
     try:
         return probe_image(record.image)
     except ImageError as error:
-        return Problem(str(record.image), error.kind, error.detail)
+        return error.problem(record.image)
 
 
 def _assumed_header(record: LabelledImage) -> ImageHeader:

@@ -16,7 +16,7 @@ from towers.data.labels import (
     to_name,
     to_number,
 )
-from towers.data.text import parse_json, read_text
+from towers.data.text import as_whole, parse_json, read_text
 from towers.errors import InputError
 from towers.task import Json, Problem
 
@@ -164,8 +164,7 @@ def _read_images(
 
 
 def _own_id(value: Any) -> int | str:
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
+    value = as_whole(value)
     return value if isinstance(value, int | str) else str(value)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from towers.data.detection_check import check_detection
 from towers.data.images import ImageError, ImageSource, probe_image
-from towers.errors import InputError
+from towers.errors import InputError, some_of
 from towers.task import Dataset, Json, Problem
 
 
@@ -74,7 +74,7 @@ class DetectionSet(Dataset):
         if used and not set(used) & set(classes):
             raise InputError(
                 f"{self.source} has no class in common with the model. Its classes are "
-                f"{_some(used)}; the model's are {_some(classes)}."
+                f"{some_of(used)}; the model's are {some_of(classes)}."
             )
         unknown = [
             Problem(self.source, "class unknown to the model", f"{name}: {counts[name]} left out")
@@ -146,7 +146,7 @@ def unlabelled(paths: Sequence[Path]) -> DetectionSet:
             header = probe_image(ImageSource(path))
         except ImageError as error:
             errors.append(error)
-            problems.append(Problem(str(path), error.kind, error.detail))
+            problems.append(error.problem(path))
             continue
         scenes.append(
             Scene(
@@ -192,7 +192,3 @@ def _relabel(scene: Scene, labels: np.ndarray, columns: np.ndarray) -> Scene:
         actions=actions[keep][:, columns],
         areas=None if scene.areas is None else scene.areas[keep],
     )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

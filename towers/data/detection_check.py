@@ -73,7 +73,7 @@ def _decodable(data: "DetectionSet") -> list["Scene"]:
         try:
             open_image(scene.image)
         except ImageError as error:
-            return Problem(str(scene), error.kind, error.detail)
+            return error.problem(scene)
         return None
 
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))

@@ -1,11 +1,11 @@
 """Finds the file that a label means, whatever machine the label was written on."""
 
 import os
-import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from towers.data.images import IMAGE_SUFFIXES
+from towers.data.text import name_key
 from towers.errors import InputError
 
 
@@ -53,10 +53,10 @@ class Finder:
 
     def _close_match(self, folder: str, parts: Sequence[str]) -> str | None:
         for part in parts[:-1]:
-            if (entry := self._listing(folder).get(_plain(part))) is None:
+            if (entry := self._listing(folder).get(name_key(part))) is None:
                 return None
             folder = f"{folder}/{entry}"
-        listing, name = self._listing(folder), _plain(parts[-1])
+        listing, name = self._listing(folder), name_key(parts[-1])
         stem, dot, suffix = name.rpartition(".")
         stems = [name, stem] if dot + suffix in (*IMAGE_SUFFIXES, *self._suffixes) else [name]
         for guess in (name, *(stem + suffix for stem in stems for suffix in self._suffixes)):
@@ -70,7 +70,7 @@ class Finder:
                 names = sorted(os.listdir(folder))  # noqa: PTH208
             except OSError:
                 names = []
-            self._listings[folder] = {_plain(name): name for name in names}
+            self._listings[folder] = {name_key(name): name for name in names}
         return self._listings[folder]
 
 
@@ -87,8 +87,4 @@ def children(folder: Path, *names: str) -> list[Path]:
         return []
     if not names:
         return [child for child in found if not child.name.startswith(".")]
-    return [child for name in names for child in found if _plain(child.name) == _plain(name)]
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return [child for name in names for child in found if name_key(child.name) == name_key(name)]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 import shapely
 from PIL import Image
 
@@ -14,7 +13,6 @@ from towers.data.drawing import draw_shapes, picture_path
 from towers.data.icdar_labels import (
     LABEL_SUFFIXES,
     Words,
-    name_key,
     parse_words,
     read_label_files,
     zip_members,
@@ -28,6 +26,7 @@ from towers.data.images import (
     probe_image,
     walk_files,
 )
+from towers.data.text import name_key
 from towers.errors import InputError
 from towers.task import Dataset, Json, Problem
 
@@ -76,7 +75,7 @@ class TextSet(Dataset):
             try:
                 image = open_image(scene.image)
             except ImageError as error:
-                self.problems.append(Problem(str(scene), error.kind, error.detail))
+                self.problems.append(error.problem(scene))
                 continue
             if output is not None and index % spacing == 0:
                 draw_words(image, scene.words).save(picture_path(output, scene.image.name, taken))
@@ -137,7 +136,7 @@ def read_unlabelled(path: Path) -> TextSet:
     else:
         sources = [ImageSource(file) for file in list_images(path)]
     problems: list[Problem] = []
-    nothing = Words(np.zeros((0, 4, 2)), ())
+    nothing = Words.none()
     found = [_scene(Path(source.name).stem, source, nothing, "", problems) for source in sources]
     if not (scenes := [scene for scene in found if scene]):
         raise InputError(
@@ -152,7 +151,7 @@ def _scene(
     try:
         header = probe_image(image)
     except ImageError as error:
-        problems.append(Problem(str(image), error.kind, error.detail))
+        problems.append(error.problem(image))
         return None
     width, height = header.width, header.height
     frame, polygons = shapely.box(0, 0, width, height), shapely.polygons(words.quads)

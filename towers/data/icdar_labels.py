@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from towers.data.images import MAX_UNPACKED_BYTES, walk_files
-from towers.data.text import decode_text, read_text
+from towers.data.text import decode_text, name_key, read_text
 from towers.errors import InputError
 from towers.task import Problem
 
@@ -37,6 +37,10 @@ class Words:
     scores: np.ndarray | None = None
     """[K], the confidence of predicted words."""
 
+    @classmethod
+    def none(cls) -> "Words":
+        return cls(np.zeros((0, 4, 2)), ())
+
     @property
     def illegible(self) -> np.ndarray:
         return np.array([text == ILLEGIBLE for text in self.texts], bool)
@@ -59,11 +63,6 @@ class LabelFile:
     def name(self) -> str:
         """The image that it describes: `stem` without gt_, res_ or voc_."""
         return _PREFIX.sub("", self.stem)
-
-
-def name_key(name: str) -> str:
-    """Return what names are matched by: macOS and Windows do not keep case or Unicode form."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def read_label_files(path: Path) -> dict[str, LabelFile]:

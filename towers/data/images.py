@@ -16,11 +16,14 @@ import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from towers.errors import InputError
+from towers.task import Problem
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif"),
     *(".tif", ".tiff", ".ppm", ".pgm"),
 )
+LUMA = np.array([0.299, 0.587, 0.114])
+"""The shares of red, green and blue in brightness."""
 MAX_PIXELS = 175_000_000
 MAX_UNPACKED_BYTES = 2**30
 """The most that one entry of a zip or npz file may unpack to."""
@@ -41,13 +44,16 @@ _DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error, zli
 
 
 class ImageError(InputError):
-    """An image that cannot be used. `kind` and `detail` are fit for a `Problem`."""
+    """An image that cannot be used. Readers report it as a `problem` and go on."""
 
     def __init__(self, source: object, kind: str, detail: str = "") -> None:
         cause = f"{kind} ({detail})" if detail else kind
         super().__init__(f"{source}: {cause}. Replace the file, or take it out of the data.")
         self.kind = kind
         self.detail = detail
+
+    def problem(self, where: object) -> Problem:
+        return Problem(str(where), self.kind, self.detail)
 
 
 @dataclass(frozen=True, slots=True)

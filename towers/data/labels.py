@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from towers.data.finder import Finder
 from towers.data.images import ImageSource
+from towers.data.text import as_whole
 from towers.task import Problem
 
 
@@ -91,4 +92,4 @@ def to_name(value: Any) -> str:
 
 def id_key(value: Any) -> str:
     """Return what an id is matched by, so that 7, 7.0 and "7" are one id."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return str(as_whole(value)).strip()

@@ -8,7 +8,8 @@ from pathlib import Path
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from towers.data.icdar_labels import Words, name_key, read_label_files
+from towers.data.icdar_labels import Words, read_label_files
+from towers.data.text import name_key
 from towers.errors import InputError
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from towers.data.text import read_json
+from towers.data.text import as_whole, read_json
 from towers.data.tokens import Tokens, tokenize
 from towers.errors import InputError
 from towers.task import Dataset, Json, Problem
@@ -148,7 +148,7 @@ class _Reader:
 
     def _id(self, given: Any, place: str) -> str:
         """Return an id that no other question has, as predictions are keyed by it."""
-        name = str(_whole(given))
+        name = str(as_whole(given))
         if given is None or given == "":
             name = place
             self._note(place, "question without an id", "named by its place")
@@ -173,7 +173,7 @@ class _Reader:
         if not isinstance(text, str) or not text.strip():
             self._note(place, "answer without text", "skipped")
             return None
-        stated = _whole(record.get("answer_start"))
+        stated = as_whole(record.get("answer_start"))
         if isinstance(stated, str) and re.fullmatch(r"\s*[0-9]{1,18}\s*", stated):
             stated = int(stated)
         if type(stated) is not int or stated < 0:
@@ -200,11 +200,6 @@ class _Reader:
 
     def _note(self, place: str, kind: str, detail: str = "") -> None:
         self.problems.append(Problem(f"{self._path}, {place}", kind, detail))
-
-
-def _whole(value: Any) -> Any:
-    """Undo the 7.0 that data frames make of 7."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _answers_inside_words(question: Question) -> int:

@@ -1,6 +1,7 @@
 """Text and JSON files, however they were saved."""
 
 import json
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -63,3 +64,13 @@ def parse_json(text: str, path: Path, object_hook: Callable[[Any], Any] | None =
         raise InputError(f"{path} nests lists or objects too deeply to be a data file.") from None
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
+
+
+def name_key(name: str) -> str:
+    """Return what names are matched by: macOS and Windows do not keep case or Unicode form."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def as_whole(value: Any) -> Any:
+    """Undo the 7.0 that data frames make of 7. Anything else is returned as it is."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -12,13 +12,12 @@ import shapely
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from towers.data.icdar_labels import Words, format_words
-from towers.data.images import ImageSource, open_image
+from towers.data.images import LUMA, ImageSource, open_image
 from towers.data.text import read_bytes
 from towers.errors import InputError
 
 _FONT_SIZE = 48
 _ATTEMPTS = 12
-_LUMA = np.array([0.299, 0.587, 0.114])
 _VOWELS = "aaaeeeeiiioouuy"
 _CONSONANTS = "bbcccdddffgghhjkkllllmmnnnnppqrrrrssssttttvvwwxz"
 
@@ -168,11 +167,11 @@ def _stamp(
     )
     if rng.random() < 0.25:
         ImageDraw.Draw(image).polygon(quad.ravel().tolist(), _colour(rng))
-    behind = np.asarray(image.crop((left, top, right, bottom)))[::2, ::2] @ _LUMA
+    behind = np.asarray(image.crop((left, top, right, bottom)))[::2, ::2] @ LUMA
     colours = rng.integers(256, size=(8, 3))
     colours[-2:] = [[0], [255]]
     # The first colour that nearly all of the ground differs from; else the best of them.
-    contrast = np.quantile(np.abs((colours @ _LUMA)[:, None] - behind.ravel()), 0.1, axis=1)
+    contrast = np.quantile(np.abs((colours @ LUMA)[:, None] - behind.ravel()), 0.1, axis=1)
     colour = tuple(colours[np.minimum(contrast, 60).argmax()].tolist())
     image.paste(colour, (left, top), mask.filter(ImageFilter.GaussianBlur(rng.uniform(0, 0.7))))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from towers.compat import tf
 from towers.config import TrainConfig
+from towers.engine.ancestry import ancestors
 from towers.engine.cluster import Cluster
 from towers.engine.devices import HOST, Placement
 from towers.engine.failures import explained
@@ -18,6 +19,8 @@ from towers.engine.trainer import Trainer
 from towers.task import Mode
 
 logger = logging.getLogger(__name__)
+
+_RANDOM_OPS = ("Random", "TruncatedNormal", "Multinomial", "SampleDistorted")
 
 
 class TrainingGraph:
@@ -85,18 +88,12 @@ class TrainingGraph:
 
 def _stateful_random_ops(losses: Sequence[Any]) -> list[str]:
     def is_random(kind: str) -> bool:
-        return kind.startswith(("Random", "TruncatedNormal", "Multinomial", "SampleDistorted"))
+        return kind.startswith(_RANDOM_OPS) or kind.endswith("CandidateSampler")
 
-    found, seen, pending = [], set(), [loss.op for loss in losses]
-    while pending:
-        if (op := pending.pop()) in seen:
-            continue
-        seen.add(op)
-        pending.extend(tensor.op for tensor in op.inputs)
-        if is_random(op.type) or op.type.endswith("CandidateSampler"):
-            found.append(op.name)
+    ops = ancestors(losses)
+    found = sorted(op.name for op in ops if is_random(op.type))
     # Ops in the branches of a conditional, as under a tensor `is_training`, are in the library.
-    if any(op.type in ("If", "While") for op in seen):
+    if any(op.type in ("If", "While") for op in ops):
         library = losses[0].graph.as_graph_def().library
         found += [n.name for f in library.function for n in f.node_def if is_random(n.op)]
     return found

@@ -17,7 +17,7 @@ from towers.engine.reports import Reports
 from towers.engine.selection import Selection
 from towers.engine.signals import deferred_signals
 from towers.engine.trainer import Trainer
-from towers.errors import Interrupted, RunError
+from towers.errors import Interrupted, RunError, some_of
 
 logger = logging.getLogger(__name__)
 
@@ -168,6 +168,6 @@ class Loop:
             names = list(dict.fromkeys(n for s in shards for n in self.inputs.names(step, s)))
             raise RunError(
                 f"Step {step + 1} met NaN or infinity in {error.what}, and was not saved. Its "
-                f"inputs: {', '.join(names[:64])}{', ...' * (len(names) > 64)}. If they are sound, "
+                f"inputs: {some_of(names, 64)}. If they are sound, "
                 "lower --learning_rate, lengthen --warmup_steps or set --clip_by_global_norm."
             ) from None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from towers.compat import tf
+from towers.engine.ancestry import ancestors
 from towers.engine.devices import HOST
 from towers.errors import InputError
 from towers.task import Metric, Tensor, Tensors
@@ -146,12 +147,4 @@ def _scalar(name: str, value: Any) -> Tensor:
 
 
 def _depends_on_data(tensor: Tensor) -> bool:
-    seen, pending = set(), [tensor.op]
-    while pending:
-        op = pending.pop()
-        if op.type.startswith(_DATA_OPS):
-            return True
-        if op not in seen:
-            seen.add(op)
-            pending.extend(source.op for source in op.inputs)
-    return False
+    return any(op.type.startswith(_DATA_OPS) for op in ancestors([tensor]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from towers.config import RunConfig
 from towers.engine.variables import describe_misfits, in_scope
-from towers.errors import InputError
+from towers.errors import InputError, some_of
 from towers.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -71,6 +71,6 @@ def _renamed(values: Mapping[str, np.ndarray], renames: Sequence[str]) -> dict[s
     return result
 
 
-def _scopes(names: Sequence[str] | Mapping[str, Any], depth: int, limit: int = 16) -> str:
+def _scopes(names: Sequence[str] | Mapping[str, Any], depth: int) -> str:
     scopes = list(dict.fromkeys("/".join(name.split("/")[:depth]) for name in names))
-    return ", ".join(scopes[:limit]) + (", ..." if len(scopes) > limit else "") or "nothing"
+    return some_of(scopes, 16) or "nothing"

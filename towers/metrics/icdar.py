@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import shapely
 
 from towers.data.icdar_labels import LabelFile, Words, parse_words, read_label_files
@@ -12,9 +11,8 @@ from towers.data.lexicon import Lexicons
 from towers.errors import InputError
 from towers.task import Json, Problem
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 _PUNCTUATION = frozenset("!?.:,*\"()·[]/\\'")
-_NOTHING = Words(np.zeros((0, 4, 2)), ())
 
 
 def score_words(truths: Sequence[Words], predictions: Sequence[Words]) -> Json:
@@ -75,8 +73,8 @@ def score_files(
         lexicons.require([files[key].name for key in found])
         found = {key: lexicons.correct(files[key].name, words) for key, words in found.items()}
     for problem in problems:
-        _log.warning("%s", problem)
-    scores = score_words(list(truths.values()), [found.get(key, _NOTHING) for key in truths])
+        logger.warning("%s", problem)
+    scores = score_words(list(truths.values()), [found.get(key, Words.none()) for key in truths])
     return scores | {"images": len(truths), "images_without_results": len(truths) - len(found)}
 
 

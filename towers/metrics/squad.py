@@ -12,7 +12,7 @@ from towers.data.text import read_json
 from towers.errors import InputError
 from towers.task import Json
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 
@@ -53,7 +53,7 @@ def score_files(predictions: Path, truth: Path) -> Json:
             f"(such as {data.examples[0].id!r}). Are they of the same split?"
         )
     for kind, count in Counter(problem.kind for problem in data.problems).items():
-        _log.warning("%s: %s: %d. `towers check` lists them.", truth, kind, count)
+        logger.warning("%s: %s: %d. `towers check` lists them.", truth, kind, count)
     return score_answers(answers, data.examples)
 
 

@@ -167,12 +167,12 @@ class Detector(Task):
         drawn = examples[: self.config.max_pictures]
         paths = [picture_path(folder, scene.image.name, taken) for scene in drawn]
         folder.mkdir(exist_ok=True)
+
+        def save(scene: Scene, prediction: Detections, path: Path) -> None:
+            self.draw(scene, prediction).save(path)
+
         with ThreadPoolExecutor(4) as pool:
-            list(
-                pool.map(
-                    lambda *pair: self.draw(*pair[:2]).save(pair[2]), drawn, predictions, paths
-                )
-            )
+            list(pool.map(save, drawn, predictions, paths))
         return {
             "images": len(examples),
             "detections": len(rows),
@@ -206,9 +206,8 @@ class Detector(Task):
         return {"images": encoded}, outputs
 
     def generate(self, folder: Path) -> tuple[Path, Path]:
-        return shapes.generate(folder / "train", 600, seed=0), shapes.generate(
-            folder / "val", 100, 1
-        )
+        training = shapes.generate(folder / "train", 600, seed=0)
+        return training, shapes.generate(folder / "val", 100, seed=1)
 
     def _relabelled(self, data: Dataset) -> DetectionSet:
         assert isinstance(data, DetectionSet)
@@ -223,3 +222,10 @@ def resized(
     """Scale an image and its boxes to a size."""
     scale = np.array([width / image.width, height / image.height] * 2, np.float32)
     return image.resize((width, height), Image.Resampling.BILINEAR), boxes * scale
+
+
+def mirrored(image: Image.Image, boxes: np.ndarray) -> tuple[Image.Image, np.ndarray]:
+    """Swap left and right in an image and its boxes."""
+    flipped = boxes.copy()
+    flipped[:, [0, 2]] = image.width - boxes[:, [2, 0]]
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), flipped

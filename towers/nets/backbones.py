@@ -1,6 +1,7 @@
 """The shared backbones' names, depths and conventions. Nothing here imports TensorFlow."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 UNITS = {
     "resnet18": (2, 2, 2, 2),
@@ -33,6 +34,21 @@ PIXELS = {
     "msra": Pixels((123.68, 116.779, 103.939), bgr=True),
 }
 STYLES = tuple(PIXELS)
+
+
+class BackboneFlags(Protocol):
+    """The flags that every image model has. Each gives them defaults and help of its own."""
+
+    @property
+    def backbone(self) -> str: ...
+    @property
+    def backbone_style(self) -> str: ...
+    @property
+    def train_batch_norm(self) -> bool: ...
+    @property
+    def batch_norm_decay(self) -> float: ...
+    @property
+    def frozen_stages(self) -> int: ...
 
 
 def resnet_scope(backbone: str) -> str:

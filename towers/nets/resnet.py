@@ -10,10 +10,11 @@ from towers.nets.backbones import (
     BOTTLENECKS,
     PIXELS,
     UNITS,
+    BackboneFlags,
     resnet_scope,
     unit_scope,
 )
-from towers.task import Tensor
+from towers.task import Mode, Tensor
 
 
 def normalize(images: Tensor, style: str, dtype: str = "float32") -> Tensor:
@@ -62,6 +63,22 @@ def resnet(
                     net = _unit(conv, net, depth, stride, bottleneck, style == "msra")
             maps.append(net)
     return maps
+
+
+def resnet_from_flags(
+    inputs: Tensor, flags: BackboneFlags, mode: Mode, width: int, stages: int = 4
+) -> list[Tensor]:
+    """Build `resnet` as a model's flags describe it."""
+    return resnet(
+        inputs,
+        flags.backbone,
+        style=flags.backbone_style,
+        train_batch_norm=mode.training and flags.train_batch_norm,
+        batch_norm_decay=flags.batch_norm_decay,
+        frozen_stages=flags.frozen_stages,
+        width=width,
+        stages=stages,
+    )
 
 
 @dataclass(frozen=True)

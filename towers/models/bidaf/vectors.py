@@ -11,7 +11,7 @@ from towers.errors import InputError
 from towers.models.bidaf.config import AUTO, BidafConfig
 from towers.task import Json
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def training_vectors(config: BidafConfig, data: Path | None, words: set[str]) -> WordVectors | None:
@@ -24,7 +24,7 @@ def training_vectors(config: BidafConfig, data: Path | None, words: set[str]) ->
         )
     if not files:
         if config.word_vectors:
-            _log.warning(
+            logger.warning(
                 "No file named glove* lies beside %s, so all word vectors are trained, which "
                 "scores worse. Name one with --word_vectors=FILE.",
                 data,
@@ -34,7 +34,7 @@ def training_vectors(config: BidafConfig, data: Path | None, words: set[str]) ->
     covered = len(words & found.vectors.keys())
     if not covered:
         raise InputError(f"{files[0]} has a vector for none of the {len(words)} training words.")
-    _log.info(
+    logger.info(
         "Word vectors of %d numbers from %s, for %d of %d distinct training words.",
         *(found.size, files[0], covered, len(words)),
     )
@@ -58,13 +58,13 @@ def later_vectors(
         return {}
     for file in _files(config, data):
         if not file.exists():
-            _log.warning("%s is not there, so only the vectors stored in the run are used.", file)
+            logger.warning("%s is not there, so only the vectors stored in the run are used.", file)
             continue
         word = trained_on["word"]
         vectors = read_glove(file, words | {word}).vectors
         if word in vectors and fingerprint({word: vectors.pop(word)}) == trained_on:
             if vectors:
-                _log.info("%d words that the run lacks have vectors in %s.", len(vectors), file)
+                logger.info("%d words that the run lacks have vectors in %s.", len(vectors), file)
             return vectors
         if config.word_vectors != AUTO:
             raise InputError(

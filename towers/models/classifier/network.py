@@ -5,28 +5,18 @@ from dataclasses import replace
 from towers.compat import slim, tf
 from towers.models.classifier.config import CIFAR_UNITS, ClassifierConfig
 from towers.nets.backbones import resnet_scope
-from towers.nets.resnet import ConvNorm, normalize, resnet
+from towers.nets.resnet import ConvNorm, normalize, resnet_from_flags
 from towers.task import Mode, Tensor
 
 
 def logits(images: Tensor, classes: int, config: ClassifierConfig, mode: Mode) -> Tensor:
     """Return float32 [batch, classes] for uint8 RGB `images` [batch, side, side, 3]."""
     inputs = normalize(images, config.backbone_style, mode.dtype)
-    train_batch_norm = mode.training and config.train_batch_norm
     if config.is_cifar:
-        features = _cifar_resnet(
-            inputs, config, ConvNorm(train_batch_norm, config.batch_norm_decay)
-        )
+        conv = ConvNorm(mode.training and config.train_batch_norm, config.batch_norm_decay)
+        features = _cifar_resnet(inputs, config, conv)
     else:
-        *_, features = resnet(
-            inputs,
-            config.backbone,
-            style=config.backbone_style,
-            train_batch_norm=train_batch_norm,
-            batch_norm_decay=config.batch_norm_decay,
-            frozen_stages=config.frozen_stages,
-            width=config.width,
-        )
+        *_, features = resnet_from_flags(inputs, config, mode, config.width)
     pooled = tf.reduce_mean(tf.cast(features, tf.float32), [1, 2])
     # Stored as the 1 x 1 convolution that slim's checkpoints have.
     with tf.variable_scope(f"{resnet_scope(config.backbone)}/logits"):

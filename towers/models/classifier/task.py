@@ -19,7 +19,7 @@ from towers.data.classes import (
     read_classes,
 )
 from towers.data.drawing import picture_path
-from towers.errors import InputError
+from towers.errors import InputError, some_of
 from towers.models.classifier import crops, network, scores
 from towers.models.classifier.config import ClassifierConfig
 from towers.ops.images import decode_upright
@@ -87,8 +87,8 @@ class ClassifierTask(Task):
         unknown = {name: count for name, count in part.classes().items() if name not in indices}
         if sum(unknown.values()) == len(part.examples):
             raise InputError(
-                f"The model knows none of the classes in {data.path} ({_some(list(unknown))}). "
-                f"It was trained on {_some(list(indices))}."
+                f"The model knows none of the classes in {data.path} ({some_of(list(unknown))}). "
+                f"It was trained on {some_of(list(indices))}."
             )
         data.problems[:] = part.problems + [
             Problem(str(data.path), "class not trained on", f"{name}: {count} images, all wrong")
@@ -204,7 +204,3 @@ class ClassifierTask(Task):
             if example.keep:
                 example.square = square
         return square
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")

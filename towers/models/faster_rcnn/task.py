@@ -8,15 +8,15 @@ from PIL import Image
 
 from towers.compat import tf
 from towers.data.detection import Scene
-from towers.errors import InputError
-from towers.models.detector import GREY, Detector, resized
+from towers.errors import InputError, some_of
+from towers.models.detector import GREY, Detector, mirrored, resized
 from towers.models.faster_rcnn.action_head import action_logits, action_loss
 from towers.models.faster_rcnn.box_head import BoxHead, RoIFeatures, sample_rois
 from towers.models.faster_rcnn.config import FasterRCNNConfig
 from towers.models.faster_rcnn.rpn import RPN
 from towers.models.faster_rcnn.small_object_head import SmallObjectHead
 from towers.nets.fpn import fpn
-from towers.nets.resnet import normalize, resnet
+from towers.nets.resnet import normalize, resnet_from_flags
 from towers.ops.matching import Objects, take
 from towers.ops.roi import Pyramid
 from towers.ops.suppression import select_detections
@@ -47,8 +47,7 @@ class FasterRCNN(Detector):
         image, boxes = resized(image, scene.boxes, *self._scaled(image.height, image.width, edge))
         mirror, overturn = rng.random(2) < 0.5
         if mirror and config.horizontal_flip:
-            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-            boxes[:, [0, 2]] = image.width - boxes[:, [2, 0]]
+            image, boxes = mirrored(image, boxes)
         if overturn and config.vertical_flip:
             image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
             boxes[:, [1, 3]] = image.height - boxes[:, [3, 1]]
@@ -115,17 +114,10 @@ class FasterRCNN(Detector):
         extra = -tf.shape(images) % config.pad_multiple
         padding = [[0, 0], [0, extra[1]], [0, extra[2]], [0, 0]]
         images = tf.pad(tf.cast(images, tf.float32), padding, constant_values=GREY)
-        maps = resnet(
-            normalize(
-                tf.ensure_shape(images, [None, None, None, 3]), config.backbone_style, mode.dtype
-            ),
-            config.backbone,
-            style=config.backbone_style,
-            train_batch_norm=mode.training and config.train_batch_norm,
-            batch_norm_decay=config.batch_norm_decay,
-            frozen_stages=config.frozen_stages,
-            width=config.backbone_width,
-            stages=config.backbone_stages,
+        images = tf.ensure_shape(images, [None, None, None, 3])
+        inputs = normalize(images, config.backbone_style, mode.dtype)
+        maps = resnet_from_flags(
+            inputs, config, mode, config.backbone_width, config.backbone_stages
         )
         levels = fpn(maps, config.fpn_channels)
         return Pyramid(levels, [4 << level for level in range(len(levels))])
@@ -137,7 +129,7 @@ class FasterRCNN(Detector):
         if unknown := [name for name in names if name not in self.classes]:
             raise InputError(
                 f"--small_object_classes: the data has no class {unknown[0]!r}. It has "
-                f"{', '.join(self.classes[:30])}."
+                f"{some_of(self.classes, 30)}."
             )
         labels = [self.classes.index(name) for name in names]
         return SmallObjectHead(pool, boxes, scores, labels, self.config.nms_iou_threshold)

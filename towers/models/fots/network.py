@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from towers.compat import slim, tf
 from towers.models.fots.config import FotsConfig
-from towers.nets.resnet import normalize, resnet
+from towers.nets.resnet import normalize, resnet_from_flags
 from towers.task import Mode, Tensor
 
 _TYPICAL_DISTANCE = 16.0
@@ -24,15 +24,9 @@ class Maps:
 
 def shared_features(images: Tensor, config: FotsConfig, mode: Mode) -> Tensor:
     """Map uint8 [B, H, W, 3], with sides that are multiples of 32, to [B, H/4, W/4, C]."""
-    *finer, features = resnet(
-        normalize(images, config.backbone_style, mode.dtype),
-        config.backbone,
-        style=config.backbone_style,
-        train_batch_norm=mode.training and config.train_batch_norm,
-        batch_norm_decay=config.batch_norm_decay,
-        frozen_stages=config.frozen_stages,
-        width=config.backbone_width,
-        stages=config.backbone_stages,
+    inputs = normalize(images, config.backbone_style, mode.dtype)
+    *finer, features = resnet_from_flags(
+        inputs, config, mode, config.backbone_width, config.backbone_stages
     )
     with tf.variable_scope("fusion"):
         for step, (stage, channels) in enumerate(

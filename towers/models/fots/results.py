@@ -7,8 +7,9 @@ from pathlib import Path
 
 from towers.data.drawing import picture_path
 from towers.data.icdar import TextScene, draw_words
-from towers.data.icdar_labels import Words, format_words, name_key
+from towers.data.icdar_labels import Words, format_words
 from towers.data.images import open_image
+from towers.data.text import name_key
 from towers.task import Json
 
 

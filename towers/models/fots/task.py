@@ -27,7 +27,7 @@ from towers.models.fots.results import write_results
 from towers.models.fots.transcripts import Alphabet, read_vocabulary
 from towers.task import Arrays, Dataset, Field, Json, Metric, Mode, Task, Tensor, Tensors
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class FotsTask(Task):
@@ -80,7 +80,7 @@ class FotsTask(Task):
         if self.config.painted_words:
             characters |= create_painter(self.config).characters()
         if not characters:
-            _log.warning("No word has a text to learn. --norecognizer trains the detector alone.")
+            logger.warning("No word has a text to learn. --norecognizer trains the detector alone.")
         # CTC needs one class beside the blank, and a space reads as nothing.
         return {"alphabet": "".join(sorted(characters)) or " "}
 

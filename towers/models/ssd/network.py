@@ -3,7 +3,7 @@
 from towers.compat import slim, tf
 from towers.models.ssd.config import SSDConfig
 from towers.nets.backbones import BATCH_NORM_EPSILON
-from towers.nets.resnet import normalize, resnet
+from towers.nets.resnet import normalize, resnet_from_flags
 from towers.nets.vgg import vgg16
 from towers.task import Mode, Tensor
 
@@ -34,16 +34,8 @@ def multibox(images: Tensor, classes: int, config: SSDConfig, mode: Mode) -> tup
 def _backbone(inputs: Tensor, config: SSDConfig, mode: Mode) -> list[Tensor]:
     if config.backbone == "vgg16":
         return vgg16(inputs, frozen_stages=config.frozen_stages, width=config.backbone_width)
-    stages = resnet(
-        inputs,
-        config.backbone,
-        style=config.backbone_style,
-        train_batch_norm=config.train_batch_norm and mode.training,
-        batch_norm_decay=config.batch_norm_decay,
-        frozen_stages=config.frozen_stages,
-        width=config.backbone_width,
-        stages=max(config.backbone_levels) - 1,
-    )
+    last = max(config.backbone_levels) - 1
+    stages = resnet_from_flags(inputs, config, mode, config.backbone_width, last)
     return [stages[level - 2] for level in config.backbone_levels]
 
 

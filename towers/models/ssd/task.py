@@ -12,7 +12,7 @@ from towers.compat import tf
 from towers.data import augmentation
 from towers.data.detection import DetectionSet, Scene
 from towers.errors import InputError
-from towers.models.detector import GREY, Detector
+from towers.models.detector import GREY, Detector, mirrored
 from towers.models.ssd.config import SSDConfig
 from towers.models.ssd.losses import multibox_losses
 from towers.models.ssd.network import multibox
@@ -22,7 +22,7 @@ from towers.ops.matching import Objects
 from towers.ops.suppression import select_detections
 from towers.task import Mode, Tensor, Tensors
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class SSD(Detector):
@@ -74,8 +74,7 @@ class SSD(Detector):
         image = augmentation.render(image, window, (width, height), (GREY,) * 3, colour)
         boxes = augmentation.project(scene.boxes, window, (width, height))
         if rng.random() < 0.5 and config.horizontal_flip:
-            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-            boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
+            image, boxes = mirrored(image, boxes)
         # Whatever is left of a crowd must still shield its priors.
         wanted = ignored | augmentation.centred_in(window, scene.boxes)
         kept = np.flatnonzero(wanted & (boxes[:, 2:] > boxes[:, :2]).all(1))
@@ -114,7 +113,9 @@ class SSD(Detector):
         if not names or set(data.classes) <= set(names):
             return data
         if data.format != "tfrecord" or not all(map(str.isdecimal, data.classes)):
-            _log.warning("--class_names has no effect on %s, which names its classes.", data.source)
+            logger.warning(
+                "--class_names has no effect on %s, which names its classes.", data.source
+            )
             return data
         if (largest := max(map(int, data.classes))) >= len(names):
             raise InputError(

@@ -1,6 +1,7 @@
 """What has to be settled before TensorFlow loads."""
 
 import contextlib
+import gc
 import os
 import re
 import sys
@@ -25,15 +26,37 @@ def choose_onednn(setting: str, batched: bool) -> None:
 def load_tensorflow(onednn: str = "auto", batched: bool = False) -> None:
     """Import TensorFlow quietly, after `choose_onednn`."""
     choose_onednn(onednn, batched)
-    with quiet_tensorflow():
+    if not onednn_may_be_on():
+        _pool_cpu_memory()
+    with quiet_tensorflow(), collector_paused():
         from towers.compat import tf
 
         tf.config.list_physical_devices()
 
 
+def _pool_cpu_memory() -> None:
+    """Reuse freed tensors, as oneDNN does. malloc gives large ones back, to be faulted in again."""
+    megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    # The pool's own limit is 64 GB, whatever the machine has.
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(max(megabytes, 2**16)))
+
+
 def onednn_may_be_on() -> bool:
     """Say whether oneDNN can be in use. Unset, it depends on the processor."""
     return os.environ.get(ONEDNN, "").lower() not in ("0", "false")
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes millions of live objects, which the collector would search in vain."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextlib.contextmanager

@@ -1,11 +1,9 @@
 """Recognises a format from a path, and hands the path to its reader."""
 
-import gc
 import glob
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +16,7 @@ from towers.data.images import IMAGE_SUFFIXES, list_images, walk_files
 from towers.data.labels import LabelFile
 from towers.data.text import read_bytes, read_text
 from towers.errors import InputError
+from towers.startup import collector_paused
 from towers.task import Dataset
 
 _Found = LabelFile | Literal["icdar", "squad", "classes"]
@@ -34,19 +33,7 @@ _QUAD_LINE = re.compile(rf"^({_NUMBER}[,;\t]){{7}}{_NUMBER}([,;\t\r]|$)", re.MUL
 _YOLO_LINE = re.compile(r"\d+( +-?(0|1|[01]?\.\d+|\d\.\d+e-\d+)){4,} *$")
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes millions of live objects, which the collector would search again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def read_any(path: Path, images: Path | None = None) -> Dataset:
     """Read data in any format that towers knows."""
     found = _recognise(path, images)
@@ -63,7 +50,7 @@ def read_any(path: Path, images: Path | None = None) -> Dataset:
     return read_classes(path)
 
 
-@_collector_paused()
+@collector_paused()
 def read_detection(
     path: Path, images: Path | None = None, *, need_images: bool = True
 ) -> DetectionSet:

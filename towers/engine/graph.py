@@ -16,6 +16,7 @@ from towers.engine.inputs import Inputs
 from towers.engine.plan import Layout
 from towers.engine.replicate import replicate
 from towers.engine.trainer import Trainer
+from towers.startup import collector_paused
 from towers.task import Mode
 
 logger = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class TrainingGraph:
             with tf.xla.experimental.jit_scope() if config.xla else contextlib.nullcontext():
                 return tower(batch, Mode(True, seed, config.precision))
 
-        with tf.Graph().as_default() as self.graph:
+        with collector_paused(), tf.Graph().as_default() as self.graph:
             # An initialiser's seed is this one and the number of ops made before it. Nothing that
             # precedes the first tower depends on the layout, and so neither do the first weights.
             tf.set_random_seed(config.seed)

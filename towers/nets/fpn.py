@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from towers.compat import slim, tf
+from towers.nets.layers import layer_variables
+from towers.ops import winograd
 from towers.task import Tensor
 
 
-def fpn(maps: Sequence[Tensor], channels: int) -> list[Tensor]:
+def fpn(maps: Sequence[Tensor], channels: int, training: bool = False) -> list[Tensor]:
     """Turn C2..C5 into P2..P6. Each map's sides are half the last one's, rounded up."""
     initializer = tf.variance_scaling_initializer(distribution="uniform")
     levels: list[Tensor] = []
@@ -20,8 +22,20 @@ def fpn(maps: Sequence[Tensor], channels: int) -> list[Tensor]:
             if above is not None:
                 merged += _doubled(above, tf.shape(merged))
             above = merged
-            levels.insert(0, slim.conv2d(merged, channels, 3, scope=f"output{number}"))
+            shape = [3, 3, channels, channels]
+            kernel, bias = layer_variables(f"output{number}", shape, initializer, merged.dtype)
+            levels.insert(0, convolve_level(merged, kernel, bias, number - 2, training))
     return [*levels, levels[-1][:, ::2, ::2]]
+
+
+def convolve_level(
+    features: Tensor, kernel: Tensor, bias: Tensor, level: int, training: bool
+) -> Tensor:
+    """Convolve the pyramid's map number `level`, counted from the finest."""
+    # The two finest hold 94% of the cells. The others may be too small to repay the transforms.
+    if training and level < 2:
+        return tf.nn.bias_add(winograd.convolve(features, kernel), bias)
+    return tf.nn.bias_add(tf.nn.conv2d(features, kernel, 1, "SAME"), bias)
 
 
 def _doubled(features: Tensor, shape: Tensor) -> Tensor:

@@ -14,7 +14,10 @@ from towers.nets.backbones import (
     resnet_scope,
     unit_scope,
 )
+from towers.ops import winograd
 from towers.task import Mode, Tensor
+
+_DEEPEST_LARGE_MAP = 128  # Deeper stages have too few cells to repay Winograd's larger kernels.
 
 
 def normalize(images: Tensor, style: str, dtype: str = "float32") -> Tensor:
@@ -35,15 +38,19 @@ def resnet(
     frozen_stages: int = 0,
     width: int = 64,
     stages: int = 4,
+    training: bool = False,
 ) -> list[Tensor]:
     """Return the first `stages` of C2..C5 for normalised `inputs` [batch, height, width, 3].
 
     The maps have strides 4, 8, 16 and 32, and sides of ceil(side / stride), in every style.
     Without `train_batch_norm`, batch norm is a fixed scale and shift. `frozen_stages` of 1 fixes
     the stem altogether, 2 also the first block, and so on. Variable names depend on none of this.
+    `training` allows faster kernels that round differently.
     """
     # "tensorpack_same" pads as TensorFlow's SAME does on even sides: less before than after.
-    live = ConvNorm(train_batch_norm, batch_norm_decay, shifted=style == "tensorpack_same")
+    live = ConvNorm(
+        train_batch_norm, batch_norm_decay, shifted=style == "tensorpack_same", training=training
+    )
     frozen = replace(live, train_batch_norm=False, trainable=False)
     bottleneck = backbone in BOTTLENECKS
     maps = []
@@ -78,6 +85,7 @@ def resnet_from_flags(
         frozen_stages=flags.frozen_stages,
         width=width,
         stages=stages,
+        training=mode.training,
     )
 
 
@@ -89,14 +97,12 @@ class ConvNorm:
     decay: float = 0.9
     trainable: bool = True
     shifted: bool = False
+    training: bool = False
 
     def __call__(
         self, inputs: Tensor, depth: int, size: int, stride: int, scope: str, gamma: float = 1.0
     ) -> Tensor:
         """Apply a `size` x `size` kernel. `gamma` is where a trained batch norm's scale starts."""
-        before = size // 2 - (self.shifted and stride > 1 and size > 1)
-        pads = [before, size - 1 - before]
-        padding = "SAME" if stride == 1 or size == 1 else [[0, 0], pads, pads, [0, 0]]
         with tf.variable_scope(scope):
             # Fixed batch norm is folded into the kernel in float32, before any rounding.
             kernel = slim.model_variable(
@@ -108,7 +114,7 @@ class ConvNorm:
             )
             if self.train_batch_norm:
                 return slim.batch_norm(
-                    tf.nn.conv2d(inputs, kernel, stride, padding),
+                    self._convolve(inputs, kernel, stride),
                     decay=self.decay,
                     scale=True,
                     epsilon=BATCH_NORM_EPSILON,
@@ -117,8 +123,17 @@ class ConvNorm:
                     scope="BatchNorm",
                 )
             scale, shift = _fixed_batch_norm(depth)
-            outputs = tf.nn.conv2d(inputs, tf.cast(kernel * scale, inputs.dtype), stride, padding)
+            outputs = self._convolve(inputs, tf.cast(kernel * scale, inputs.dtype), stride)
             return tf.nn.bias_add(outputs, tf.cast(shift, inputs.dtype))
+
+    def _convolve(self, inputs: Tensor, kernel: Tensor, stride: int) -> Tensor:
+        size, _, _, depth = kernel.shape.as_list()
+        if self.training and stride == 1 and depth <= _DEEPEST_LARGE_MAP:
+            return winograd.convolve(inputs, kernel)
+        before = size // 2 - self.shifted
+        pads = [before, size - 1 - before]
+        padding = "SAME" if stride == 1 or size == 1 else [[0, 0], pads, pads, [0, 0]]
+        return tf.nn.conv2d(inputs, kernel, stride, padding)
 
 
 def _fixed_batch_norm(depth: int) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from towers.compat import tf
 from towers.ops import boxes as box_ops
+from towers.ops.products import sparse_product
 from towers.task import Tensor
 
 
@@ -54,14 +55,10 @@ class Pyramid:
         row_starts, columns = spread(first_row[:, None, None] + ys * widths[:, None, None], xs)
         cells = tf.reshape(row_starts + columns, [-1, len(down)])
         weights = tf.multiply(*spread(y_weights, x_weights))
-        count, table_rows = (tf.shape(rows, out_type=tf.int64)[0] for rows in (cells, self._table))
+        count = tf.shape(cells, out_type=tf.int64)[0]
         bins = tf.range(count)[:, None] + tf.zeros_like(cells)
-        pooled = tf.raw_ops.SparseTensorDenseMatMul(
-            a_indices=tf.stack([tf.reshape(bins, [-1]), tf.reshape(cells, [-1])], 1),
-            a_values=tf.reshape(weights, [-1]),
-            a_shape=tf.stack([count, table_rows]),
-            b=self._table,
-        )
+        indices = tf.stack([tf.reshape(bins, [-1]), tf.reshape(cells, [-1])], 1)
+        pooled = sparse_product(indices, tf.reshape(weights, [-1]), count, self._table)
         return tf.reshape(pooled, [-1, size * size * self.channels])
 
     def neighbourhoods(self, cells: Tensor) -> Tensor:

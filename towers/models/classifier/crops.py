@@ -14,6 +14,8 @@ _ASPECT = math.log(4 / 3)
 
 def central(image: Image.Image, side: int, short_edge: int) -> np.ndarray:
     """Scale the shorter edge to `short_edge`, and return the middle uint8 [side, side, 3]."""
+    if image.size == (side, side) and short_edge == side:
+        return np.asarray(image)
     shortest = min(image.size)
     # A strip thousands of times longer than it is wide would otherwise be enlarged without bound.
     image = image.crop(_middle(image.size, [min(edge, 4 * shortest) for edge in image.size]))

@@ -13,7 +13,8 @@ def logits(images: Tensor, classes: int, config: ClassifierConfig, mode: Mode) -
     """Return float32 [batch, classes] for uint8 RGB `images` [batch, side, side, 3]."""
     inputs = normalize(images, config.backbone_style, mode.dtype)
     if config.is_cifar:
-        conv = ConvNorm(mode.training and config.train_batch_norm, config.batch_norm_decay)
+        train_batch_norm = mode.training and config.train_batch_norm
+        conv = ConvNorm(train_batch_norm, config.batch_norm_decay, training=mode.training)
         features = _cifar_resnet(inputs, config, conv)
     else:
         *_, features = resnet_from_flags(inputs, config, mode, config.width)
@@ -43,6 +44,8 @@ def _cifar_resnet(inputs: Tensor, config: ClassifierConfig, live: ConvNorm) -> T
                     residual = tf.nn.relu(conv(net, depth, 3, stride, "conv1"))
                     residual = conv(residual, depth, 3, 1, "conv2")
                     if stride > 1:
-                        net = tf.pad(net[:, ::2, ::2], [[0, 0]] * 3 + [[0, depth // 2]])
+                        # Pooling single cells is net[:, ::2, ::2], several times as fast.
+                        net = tf.nn.avg_pool2d(net, 1, 2, "VALID")
+                        net = tf.pad(net, [[0, 0]] * 3 + [[0, depth // 2]])
                     net = tf.nn.relu(net + residual)
     return net

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 from towers.compat import slim, tf
 from towers.models.faster_rcnn.config import FasterRCNNConfig
+from towers.nets.layers import layer_variables
 from towers.ops import boxes as box_ops
 from towers.ops.matching import Objects, match, sample, take
+from towers.ops.products import wide_product
 from towers.ops.roi import Pyramid
 from towers.task import Tensor, Tensors
 
@@ -52,7 +54,10 @@ class RoIFeatures:
         initializer = tf.variance_scaling_initializer(distribution="uniform")
         with tf.variable_scope("box_head", reuse=tf.AUTO_REUSE):
             for name in ("fc6", "fc7"):
-                net = slim.fully_connected(net, width, weights_initializer=initializer, scope=name)
+                weights, biases = layer_variables(
+                    name, [net.shape[1], width], initializer, net.dtype
+                )
+                net = tf.nn.relu(tf.nn.bias_add(wide_product(net, weights), biases))
         return tf.reshape(tf.cast(net, tf.float32), [*tf.unstack(tf.shape(boxes)[:2]), width])
 
 

@@ -1,7 +1,9 @@
 """The region proposal network."""
 
-from towers.compat import slim, tf
+from towers.compat import tf
 from towers.models.faster_rcnn.config import FasterRCNNConfig
+from towers.nets.fpn import convolve_level
+from towers.nets.layers import layer_variables
 from towers.ops import boxes as box_ops
 from towers.ops.anchors import grid_anchors
 from towers.ops.matching import Objects, match, sample, take
@@ -29,20 +31,26 @@ class RPN:
             self._anchors.append(
                 grid_anchors(shape[1], shape[2], stride, size, config.anchor_ratios)
             )
-        channels = pyramid.channels
+        channels, normal = pyramid.channels, tf.random_normal_initializer(stddev=0.01)
         with tf.variable_scope("rpn"):
-            self._hidden = _layer("conv", [3, 3, channels, channels])
-            self._output = _layer("output", [1, 1, channels, 5 * self._per_cell])
+            self._hidden = layer_variables("conv", [3, 3, channels, channels], normal)
+            self._output = layer_variables("output", [1, 1, channels, 5 * self._per_cell], normal)
 
-    def propose(self, sizes: Tensor, per_level: int, limit: int) -> tuple[Tensor, Tensor]:
+    def propose(
+        self, sizes: Tensor, per_level: int, limit: int, training: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """Return boxes [B, limit, 4], and which of them are not padding."""
         dtype = self._pyramid.maps[0].dtype
-        hidden, output = ([tf.cast(w, dtype) for w in ws] for ws in (self._hidden, self._output))
+        hidden, output = (
+            (tf.cast(kernel, dtype), tf.cast(bias, dtype))
+            for kernel, bias in (self._hidden, self._output)
+        )
         boxes, scores, levels = [], [], []
         for level, (features, anchors) in enumerate(
             zip(self._pyramid.maps, self._anchors, strict=True)
         ):
-            outputs = _convolve(tf.nn.relu(_convolve(features, *hidden)), *output)
+            net = tf.nn.relu(convolve_level(features, *hidden, level, training))
+            outputs = convolve_level(net, *output, level, training)
             outputs = tf.reshape(outputs, [tf.shape(features)[0], -1, 5])
             outputs = tf.stop_gradient(tf.cast(outputs, tf.float32))
             top, positions = tf.nn.top_k(
@@ -83,17 +91,6 @@ class RPN:
         return tf.reduce_sum(
             outputs * tf.one_hot(anchors % self._per_cell, self._per_cell)[..., None], 2
         )
-
-
-def _layer(name: str, shape: list[int]) -> tuple[Tensor, Tensor]:
-    normal = tf.random_normal_initializer(stddev=0.01)
-    kernel = slim.model_variable(f"{name}/weights", shape, initializer=normal)
-    bias = slim.model_variable(f"{name}/biases", shape[-1:], initializer=tf.zeros_initializer())
-    return kernel, bias
-
-
-def _convolve(inputs: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    return tf.nn.bias_add(tf.nn.conv2d(inputs, kernel, 1, "SAME"), bias)
 
 
 def _multiply(inputs: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:

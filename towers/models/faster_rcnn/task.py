@@ -57,7 +57,9 @@ class FasterRCNN(Detector):
         config, objects = self.config, Objects.of(batch)
         pyramid = self._pyramid(batch["image"], mode)
         rpn = RPN(pyramid, config)
-        proposals = rpn.propose(batch["size"], config.rpn_train_pre_nms, config.rpn_train_post_nms)
+        proposals = rpn.propose(
+            batch["size"], config.rpn_train_pre_nms, config.rpn_train_post_nms, mode.training
+        )
         rois = sample_rois(*proposals, objects, config, mode.next_seed())
         pool = RoIFeatures(pyramid, config)
         features = pool(rois.boxes)
@@ -119,7 +121,7 @@ class FasterRCNN(Detector):
         maps = resnet_from_flags(
             inputs, config, mode, config.backbone_width, config.backbone_stages
         )
-        levels = fpn(maps, config.fpn_channels)
+        levels = fpn(maps, config.fpn_channels, mode.training)
         return Pyramid(levels, [4 << level for level in range(len(levels))])
 
     def _small_object_head(

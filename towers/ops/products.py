@@ -1,0 +1,56 @@
+"""Matrix products whose usual kernels are slow on a CPU. Other devices get the usual ones."""
+
+from collections.abc import Callable
+
+from towers.compat import tf
+from towers.task import Tensor
+
+
+def suits_cpu(tensor: Tensor) -> bool:
+    """Say whether a tensor is float32 and placed on a CPU. An export's tensors are not placed."""
+    device = tf.DeviceSpec.from_string(tensor.device).device_type
+    return device == "CPU" and tensor.dtype == tf.float32
+
+
+def sparse_product(indices: Tensor, values: Tensor, rows: Tensor, table: Tensor) -> Tensor:
+    """Multiply a sparse matrix of `rows` rows by `table`, which alone gets a gradient.
+
+    `indices` are int64 [N, 2], ordered by row, and may repeat.
+    """
+    shape = tf.stack([rows, tf.shape(table, out_type=tf.int64)[0]])
+    if not suits_cpu(table):
+        return tf.raw_ops.SparseTensorDenseMatMul(
+            a_indices=indices, a_values=values, a_shape=shape, b=table
+        )
+    # Compressed rows give the same bits, nine times as fast.
+    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=indices, values=values, dense_shape=shape
+    )
+
+    @tf.custom_gradient
+    def multiply(dense: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        def gradient(upstream: Tensor) -> Tensor:
+            # Not `transpose_a`, whose sums depend on which thread takes which rows.
+            transposed = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=tf.float32)
+            return tf.raw_ops.SparseMatrixMatMul(a=transposed, b=upstream)
+
+        return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=dense), gradient
+
+    return multiply(table)
+
+
+def wide_product(rows: Tensor, weights: Tensor) -> Tensor:
+    """Multiply a few long `rows` by a large matrix."""
+    if not suits_cpu(rows):
+        return tf.matmul(rows, weights)
+
+    @tf.custom_gradient
+    def multiply(left: Tensor, right: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+        def gradients(upstream: Tensor) -> list[Tensor]:
+            # The usual gradient reads the large matrix across its rows, in three times as long.
+            turned = tf.matmul(right, upstream, transpose_b=True)
+            return [tf.transpose(turned), tf.matmul(left, upstream, transpose_a=True)]
+
+        return tf.matmul(left, right), gradients
+
+    return multiply(rows, tf.convert_to_tensor(weights))

@@ -2,12 +2,15 @@
 
 usage: python benchmarks/compare.py --bccd=VOC_ROOT --cifar=PATH [--repeats=3] [--only=NAME,...]
 
-Every contender prints a line a step, and is timed from outside by when the lines arrive.
+Every contender prints a line a step, and is timed from outside by when the lines arrive. They
+take turns of a few steps, while the others are stopped, so that all meet the same machine.
 """
 
 import argparse
+import contextlib
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -20,7 +23,7 @@ from pathlib import Path
 HERE = Path(__file__).absolute().parent
 PEERS = HERE / "peers"
 TARGET_AP50 = 0.85
-WARM_UP_STEPS = 3
+STEPS_A_TURN = {"resnet20": 5, "faster_rcnn": 2, "input": 50, "time_to_ap50": 5}
 
 
 @dataclass
@@ -37,26 +40,28 @@ def contests(options: argparse.Namespace) -> dict[str, dict[str, Contender]]:
     splits = options.bccd / "ImageSets" / "Main"
     detector = ["--recipe=faster_rcnn_benchmark", f"--train_data={splits / 'train.txt'}"]
     torchvision = [torch, PEERS / "faster_rcnn_torchvision.py", options.bccd]
-    resnet = ["--model=classifier", "--backbone=resnet20", f"--train_data={options.cifar}"]
+    resnet = ["--model=classifier", "--backbone=resnet20", "--batch_size_per_gpu=32"]
+    # The peers reuse one batch in memory. towers augments the 2,000 test images, which it has all
+    # decoded by the half of the run that is timed.
     resnet += [
-        "--batch_size_per_gpu=32",
+        f"--train_data={options.cifar / 'test'}",
         "--weight_decay=1e-4",
         "--num_readers=1",
-        "--max_steps=30",
+        "--max_steps=80",
     ]
     onednn = {"TF_ENABLE_ONEDNN_OPTS": "1"}
     return {
         "resnet20": {
             "towers": Contender([*train, *resnet]),
-            "tower loop": Contender([python, PEERS / "resnet20_loop.py", 30]),
-            "tower loop, tuned": Contender([python, PEERS / "resnet20_loop.py", 30, 1], onednn),
-            "Keras, tuned": Contender([python, PEERS / "resnet20_keras.py", 30], onednn),
-            "PyTorch": Contender([torch, PEERS / "resnet20_torch.py", 30, "channels_first"]),
-            "PyTorch, NHWC": Contender([torch, PEERS / "resnet20_torch.py", 30, "channels_last"]),
+            "tower loop": Contender([python, PEERS / "resnet20_loop.py", 80]),
+            "tower loop, tuned": Contender([python, PEERS / "resnet20_loop.py", 80, 1], onednn),
+            "Keras, tuned": Contender([python, PEERS / "resnet20_keras.py", 80], onednn),
+            "PyTorch": Contender([torch, PEERS / "resnet20_torch.py", 80, "channels_first"]),
+            "PyTorch, NHWC": Contender([torch, PEERS / "resnet20_torch.py", 80, "channels_last"]),
         },
         "faster_rcnn": {
-            "towers": Contender([*train, *detector, "--max_steps=11"]),
-            "torchvision": Contender([*torchvision, 11, 0]),
+            "towers": Contender([*train, *detector, "--max_steps=16"]),
+            "torchvision": Contender([*torchvision, 16, 0]),
         },
         "input": {
             "towers": Contender([python, HERE / "input_alone.py", *detector, "--max_steps=300"]),
@@ -64,44 +69,79 @@ def contests(options: argparse.Namespace) -> dict[str, dict[str, Contender]]:
         },
         "time_to_ap50": {
             "towers": Contender([*train, *detector, f"--eval_data={splits / 'val.txt'}"]),
-            "torchvision": Contender([*torchvision, 600, 50]),
+            "torchvision": Contender([*torchvision, 600, 25]),
         },
     }
 
 
-def measure(contender: Contender) -> dict[str, float]:
-    """Time spent in evaluations is left out. A run ends when it reaches the target."""
-    steps, said, figures, evaluating = [], [], {}, 0.0
-    with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        process = subprocess.Popen(
+class Run:
+    """A contender's process. Its clock stands while it is stopped, and while it evaluates."""
+
+    def __init__(self, contender: Contender, folder: str) -> None:
+        self.figures: dict[str, float] = {}
+        self._steps: list[float] = []
+        self._said: list[str] = []
+        self._clock = 0.0
+        self._process = subprocess.Popen(
             list(map(str, contender.command)),
             cwd=folder,
             env=os.environ | contender.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            start_new_session=True,
         )
-        for line in process.stdout:
-            said.append(line)
-            now = time.perf_counter() - began - evaluating
+        self.send(signal.SIGSTOP)
+
+    def send(self, number: int) -> None:
+        """Signal the process and its data workers, unless it has ended."""
+        if self._process.returncode is None:
+            os.killpg(self._process.pid, number)
+
+    def take_turn(self, steps: int) -> None:
+        """Go on for some steps. The run ends with its output, or when it reaches the target."""
+        until, began = len(self._steps) + steps, time.perf_counter() - self._clock
+        self.send(signal.SIGCONT)
+        for line in self._process.stdout:
+            self._said.append(line)
+            self._clock = time.perf_counter() - began
             if re.match(r"step \d+/", line):
-                steps.append(now)
+                self._steps.append(self._clock)
+                if len(self._steps) == until:
+                    self.send(signal.SIGSTOP)
+                    return
             elif score := re.match(r"step \d+  eval .*AP50 (\S+)", line):
-                evaluating += now - steps[-1]
+                began += self._clock - self._steps[-1]
                 print(f"    {line.strip()}", file=sys.stderr)
                 if float(score[1]) >= TARGET_AP50:
-                    figures[f"seconds to AP50 {TARGET_AP50}"] = steps[-1]
-                    process.terminate()
+                    self.figures[f"seconds to AP50 {TARGET_AP50}"] = self._steps[-1]
+                    self.figures[f"steps to AP50 {TARGET_AP50}"] = len(self._steps)
+                    self.send(signal.SIGKILL)
                     break
-        _, status, usage = os.wait4(process.pid, 0)
-    if status and not figures:
-        raise SystemExit("".join(said[-20:]))
-    return figures | {
-        "steps a second": (len(steps) - WARM_UP_STEPS) / (steps[-1] - steps[WARM_UP_STEPS - 1]),
-        "seconds to the first step": steps[0],
-        "peak MB": usage.ru_maxrss / 1024,
-    }
+        self._finish()
+
+    def _finish(self) -> None:
+        _, self._process.returncode, usage = os.wait4(self._process.pid, 0)
+        if self._process.returncode and not self.figures:
+            raise SystemExit("".join(self._said[-20:]))
+        timed = self._steps[len(self._steps) // 2 - 1 :]
+        self.figures |= {
+            "steps a second": (len(timed) - 1) / (timed[-1] - timed[0]),
+            "seconds to the first step": self._steps[0],
+            "peak MB": usage.ru_maxrss / 1024,
+        }
+
+
+def measure(contenders: dict[str, Contender], steps_a_turn: int) -> dict[str, dict[str, float]]:
+    with contextlib.ExitStack() as stack:
+        runs = {}
+        for name, contender in contenders.items():
+            runs[name] = Run(contender, stack.enter_context(tempfile.TemporaryDirectory()))
+            stack.callback(runs[name].send, signal.SIGKILL)
+        while unfinished := [run for run in runs.values() if not run.figures]:
+            for run in unfinished:
+                run.take_turn(steps_a_turn)
+    return {name: run.figures for name, run in runs.items()}
 
 
 def report(name: str, rounds: list[dict[str, dict[str, float]]]) -> None:
@@ -139,7 +179,7 @@ def main() -> None:
     options.peers = options.peers or peers_python()
     for name in options.only.split(","):
         contenders = contests(options)[name]
-        rounds = [{k: measure(c) for k, c in contenders.items()} for _ in range(options.repeats)]
+        rounds = [measure(contenders, STEPS_A_TURN[name]) for _ in range(options.repeats)]
         report(name, rounds)
 
 

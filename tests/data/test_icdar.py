@@ -1,4 +1,5 @@
 import shutil
+import zipfile
 
 import pytest
 from PIL import Image
@@ -111,3 +112,13 @@ def test_official_training_set(real_data):
     data = read_icdar(real_data / "icdar2015/ch4_training_localization_transcription_gt")
     assert (len(data.examples), data.problems) == (500, [])
     assert sum(len(scene.words.texts) for scene in data.examples) == 6632
+
+
+def test_a_zip_that_does_not_mark_its_names_as_utf8_still_finds_its_images(tmp_path):
+    Image.new("RGB", (40, 40)).save(tmp_path / "café.jpg")
+    labels = tmp_path / "labels.zip"
+    with zipfile.ZipFile(labels, "w") as archive:
+        archive.writestr("gt_caf__.txt", "1,1,30,1,30,20,1,20,menu")
+    labels.write_bytes(labels.read_bytes().replace(b"caf__", "café".encode()))
+    (scene,) = read_icdar(labels).examples
+    assert (scene.name, scene.words.texts) == ("café", ("menu",))

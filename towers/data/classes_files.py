@@ -6,13 +6,14 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from towers.data.images import ImageSource, walk_files
+from towers.data.text import zip_name
 from towers.errors import InputError
 
 MAX_ARCHIVE_BYTES = 2**31
@@ -23,7 +24,6 @@ Files = dict[Parts, ImageSource]
 """Files by the parts of their path below the root."""
 
 _ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
-_UTF8_FLAG = 0x800
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 
 
@@ -93,13 +93,8 @@ def _entries(archive: Path) -> Iterator[tuple[Parts, int, Callable[[], bytes]]]:
 def _zip_entries(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
-            name = entry.filename
-            # macOS and Info-ZIP write UTF-8 without saying so.
-            if not entry.flag_bits & _UTF8_FLAG:
-                with suppress(UnicodeError):
-                    name = name.encode("cp437").decode()
             if not entry.is_dir():
-                yield name, entry.file_size, partial(archive.read, entry)
+                yield zip_name(entry.filename), entry.file_size, partial(archive.read, entry)
 
 
 def _tar_entries(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:

@@ -13,7 +13,7 @@ from towers.data.cleaning import clean
 from towers.data.detection import DetectionSet, unlabelled
 from towers.data.finder import children
 from towers.data.images import IMAGE_SUFFIXES, list_images, walk_files
-from towers.data.labels import LabelFile
+from towers.data.labels import LabelFile, is_yolo
 from towers.data.text import read_bytes, read_text
 from towers.errors import InputError
 from towers.startup import collector_paused
@@ -30,7 +30,6 @@ _READABLE = "COCO JSON, Pascal VOC, a box CSV, TFRecords or a list of frames wit
 _RECORDS = re.compile(r"\.(tf)?rec(ord)?s?\b", re.IGNORECASE)
 _NUMBER = r'[ "]*[-+]?[\d.]+(e[-+]?\d+)?[ "]*'
 _QUAD_LINE = re.compile(rf"^({_NUMBER}[,;\t]){{7}}{_NUMBER}([,;\t\r]|$)", re.MULTILINE)
-_YOLO_LINE = re.compile(r"\d+( +-?(0|1|[01]?\.\d+|\d\.\d+e-\d+)){4,} *$")
 
 
 @collector_paused()
@@ -126,7 +125,7 @@ def _recognise_file(path: Path, images: Path | None) -> _Found:
         return "icdar"
     if suffix in (".csv", ".tsv") or box_csv.has_box_header(head):
         return box_csv.read_box_csv(path, images)
-    if _is_yolo(head) or (suffix in (".yaml", ".yml") and "names" in head):
+    if is_yolo(head) or (suffix in (".yaml", ".yml") and "names" in head):
         raise _unsupported(path, "YOLO text labels")
     if _RECORDS.search(path.name):
         return tfrecord.read_tfrecords(path, [path])
@@ -164,7 +163,7 @@ def _recognise_list(path: Path, images: Path | None) -> _Found:
     if (annotations := frames.npz_finder(path, sample)).folders:
         return frames.read_frames(path, annotations, images)
     beside = [file for folder in children(path.parent, "labels") for file in walk_files(folder)]
-    if any(_is_yolo(_head(file)) for file in beside[:20]):
+    if any(is_yolo(_head(file)) for file in beside[:20]):
         raise _unsupported(path, "YOLO text labels")
     raise InputError(
         f"{path} lists {len(names)} names, such as {names[0][:80]!r}, but no .xml or .npz labels "
@@ -186,7 +185,7 @@ def _recognise_many(path: Path, files: Sequence[Path], images: Path | None) -> _
     heads = [_head(file) for file in texts[:: max(1, len(texts) // 50)]]
     if any(map(_is_icdar, heads)) or any(f.name.startswith("gt_") for f in ending(".txt")):
         return "icdar"
-    if any(map(_is_yolo, heads)):
+    if any(map(is_yolo, heads)):
         raise _unsupported(path, "YOLO text labels")
     if any('"shapes"' in _head(file) for file in ending(".json")[:5]):
         raise _unsupported(path, "labelme's JSON")
@@ -220,10 +219,6 @@ def _head(path: Path) -> str:
 
 def _is_icdar(head: str) -> bool:
     return bool(_QUAD_LINE.search(head)) and not box_csv.has_box_header(head)
-
-
-def _is_yolo(head: str) -> bool:
-    return bool(_YOLO_LINE.match(head.partition("\n")[0].strip()))
 
 
 def _is_label_json(head: str) -> bool:

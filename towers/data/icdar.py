@@ -26,12 +26,12 @@ from towers.data.images import (
     probe_image,
     walk_files,
 )
+from towers.data.labels import is_yolo
 from towers.data.text import name_key
 from towers.errors import InputError
 from towers.task import Dataset, Json, Problem
 
 _SAMPLES = 16
-_YOLO_LINE = re.compile(r"\s*\d+( +[01]\.\d+){4}")
 _OFFICIAL_IMAGES = {
     r"ch(\d)_(training|validation|test)_localization_transcription_gt": r"ch\1_\2_images",
     r"Challenge(\d)_Test_Task\d_GT": r"ch\1_test_images",
@@ -123,7 +123,7 @@ def read_icdar(path: Path, images: Path | None = None) -> TextSet:
         ):
             scenes.append(scene)
     if not scenes:
-        if any(_YOLO_LINE.match(file.text) for file in files.values()):
+        if any(is_yolo(file.text) for file in files.values()):
             raise InputError(f"{path} holds YOLO text labels, which towers does not read.")
         raise InputError(f"None of the {len(files)} label files in {path} is usable. {problems[0]}")
     return TextSet(format="icdar", examples=scenes, problems=problems)

@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from towers.data.images import MAX_UNPACKED_BYTES, walk_files
-from towers.data.text import decode_text, name_key, read_text
+from towers.data.text import decode_text, name_key, read_text, zip_name
 from towers.errors import InputError
 from towers.task import Problem
 
@@ -153,7 +153,7 @@ def _zipped_files(path: Path) -> Iterator[LabelFile]:
                 data = archive.read(info)
             except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
                 raise InputError(f"{where} cannot be unpacked ({error}). Zip it again.") from None
-            stem = PurePosixPath(info.filename.replace("\\", "/")).stem
+            stem = PurePosixPath(zip_name(info.filename)).stem
             yield LabelFile(stem, where, decode_text(data, where))
 
 

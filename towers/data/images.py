@@ -15,6 +15,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from towers.data.text import zip_name
 from towers.errors import InputError
 from towers.task import Problem
 
@@ -69,7 +70,7 @@ class ImageSource:
     @property
     def name(self) -> str:
         """The file name, without folders."""
-        return self.member.replace("\\", "/").rpartition("/")[2] or self.path.name
+        return zip_name(self.member).rpartition("/")[2] or self.path.name
 
     def read(self) -> bytes:
         """Return the encoded image."""

@@ -1,6 +1,7 @@
 """Box labels as a file states them, before any is trusted. Each format's reader returns these."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from towers.data.finder import Finder
 from towers.data.images import ImageSource
 from towers.data.text import as_whole
 from towers.task import Problem
+
+_YOLO_LINE = re.compile(r"\d+( +-?(0|1|[01]?\.\d+|\d\.\d+e-\d+)){4,} *$")
 
 
 class Label(NamedTuple):
@@ -65,6 +68,11 @@ class LabelFile:
 def locate(finder: Finder, *names: str) -> ImageSource | None:
     """Return the image that the first findable of these names stands for."""
     return next((ImageSource(path) for path in map(finder.find, names) if path), None)
+
+
+def is_yolo(text: str) -> bool:
+    """Say whether a file starts as YOLO's text labels do, which towers refuses by name."""
+    return bool(_YOLO_LINE.match(text.lstrip().partition("\n")[0].strip()))
 
 
 def to_number(value: Any) -> float:

@@ -1,5 +1,6 @@
 """Text and JSON files, however they were saved."""
 
+import contextlib
 import json
 import unicodedata
 from collections.abc import Callable
@@ -74,3 +75,10 @@ def name_key(name: str) -> str:
 def as_whole(value: Any) -> Any:
     """Undo the 7.0 that data frames make of 7. Anything else is returned as it is."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def zip_name(name: str) -> str:
+    """Mend the name of a zip's entry: macOS and Info-ZIP write UTF-8 without saying so."""
+    with contextlib.suppress(UnicodeError):
+        name = name.encode("cp437").decode()
+    return name.replace("\\", "/")

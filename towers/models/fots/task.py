@@ -39,7 +39,6 @@ class FotsTask(Task):
     def __init__(self, config: FotsConfig) -> None:
         self.config = config
         self.eval_batch_size = 1
-        self._last_pass: tuple[Tensor, Tensor, Maps] | None = None
 
     @cached_property
     def _alphabet(self) -> Alphabet:
@@ -121,14 +120,8 @@ class FotsTask(Task):
         return reported
 
     def _forward(self, images: Tensor, mode: Mode) -> tuple[Tensor, Maps]:
-        """An evaluation wants predictions and losses of one batch; they share this costly pass."""
-        shareable = not mode.training and mode.dtype == "float32"
-        if shareable and self._last_pass is not None and self._last_pass[0] is images:
-            return self._last_pass[1:]
         features = shared_features(images, self.config, mode)
-        maps = detect(features, self.config, mode)
-        self._last_pass = (images, features, maps) if shareable else None
-        return features, maps
+        return features, detect(features, self.config, mode)
 
     def _reading_losses(self, features: Tensor, batch: Tensors, mode: Mode) -> Tensors:
         # On the host, where the batch comes from: a GPU would have to stop to report the count.

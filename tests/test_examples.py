@@ -44,3 +44,5 @@ def test_the_commands_in_the_tasks_docstring_work(monkeypatch, capsys):
     assert reports["eval"]["accuracy"] == reports["train"]["accuracy"] > 0.9
     assert set(json.loads(Path("out/predictions.json").read_text())) == {"in", "out"}
     assert list(reports["export"]["inputs"]) == ["numbers"]
+    assert main(["eval", "--checkpoint_path=runs/table/best", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["accuracy"] == reports["train"]["accuracy"]

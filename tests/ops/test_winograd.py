@@ -66,3 +66,16 @@ def test_a_pyramid_is_the_same_in_training_and_only_then_takes_the_fast_path(gra
     with tf.Session() as session:
         session.run(tf.global_variables_initializer())
         assert_close(*session.run([fast, plain]))
+
+
+def test_xla_compiles_it(graph):
+    rng = np.random.default_rng(0)
+    with tf.device("/cpu:0"):
+        maps = tf.placeholder(tf.float32, [2, 6, 7, 64])
+        kernel = tf.constant(rng.standard_normal((3, 3, 64, 64), np.float32))
+        with tf.xla.experimental.jit_scope():
+            ours = winograd.convolve(maps, kernel)
+        both = [ours, tf.nn.conv2d(maps, kernel, 1, "SAME")]
+        both = [[found, *tf.gradients(found, [maps, kernel], maps)] for found in both]
+    with tf.Session() as session:
+        assert_close(*session.run(both, {maps: rng.standard_normal(maps.shape)}))

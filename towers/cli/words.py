@@ -66,7 +66,8 @@ def for_training(words: list[str]) -> tuple[Words, list[str]]:
         from towers.models.ssd.yaml_config import translate
 
         cards = (value_of("train_gpu_list", words) or "").split(",")
-        translated, notes = translate(Path(path).expanduser(), len(cards))
+        has_weights = any(name_of(word) == "pretrained_model_path" for word in words)
+        translated, notes = translate(Path(path).expanduser(), len(cards), has_weights)
         words = [*translated, *words]
     if name := value_of("recipe", words):
         words = [*read_flagfile(find_recipe(name).path), *words]

@@ -41,6 +41,7 @@ def _own_data(trained: Trained) -> tuple[str, str]:
     stored = (run_directory.read_record(trained.directory) or {}).get("flags", {})
     if stored.get("eval_data"):
         return stored["eval_data"], stored["eval_images"]
-    if (generated := trained.directory / "generated").is_dir():
+    run = trained.directory.resolve()
+    if (generated := (run.parent if run.name == "best" else run) / "generated").is_dir():
         return str(trained.task.generate(generated)[1]), ""
     raise InputError("--eval_data is needed: the labels to score on.")

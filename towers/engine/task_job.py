@@ -67,5 +67,6 @@ def prepare(task: Task, data: Dataset, source: object, training: bool) -> Sequen
     report_problems(data.problems, source)
     if not len(examples):
         raise InputError(f"{source} holds no usable example.")
-    logger.info("Read %d examples from %s (%s).", len(examples), source, data.format)
+    count = min(len(examples), len(data.examples))  # A task may cut one record into several.
+    logger.info("Read %d example%s from %s (%s).", count, "s" * (count > 1), source, data.format)
     return examples

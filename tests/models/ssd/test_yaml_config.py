@@ -6,6 +6,7 @@ import yaml
 from absl import flags
 
 from towers.cli import parser
+from towers.cli.words import for_training
 from towers.config import DataConfig, TrainConfig
 from towers.errors import InputError
 from towers.models.ssd import SSDConfig
@@ -225,3 +226,10 @@ def test_a_file_that_is_no_configuration(tmp_path, text, message):
 def test_tensorflow_is_not_imported():
     code = "import sys, towers.models.ssd.yaml_config; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_weights_are_suggested_only_to_those_who_give_none(tmp_path):
+    (tmp_path / "a.yaml").write_text("backbone: resnet_18")
+    config = f"--config={tmp_path / 'a.yaml'}"
+    assert "timm/resnet18" in for_training([config])[1][0]
+    assert for_training([config, "--pretrained_model_path=mine.npz"])[1] == []

@@ -68,7 +68,7 @@ _OTHER_KEYS = (
 )
 
 
-def translate(path: Path, towers: int) -> tuple[list[str], list[str]]:
+def translate(path: Path, towers: int, has_weights: bool = False) -> tuple[list[str], list[str]]:
     """Return the flags that the file stands for on so many towers, and notes for the log.
 
     Every key either makes a flag, or gets a note that says why it has no effect.
@@ -92,10 +92,11 @@ def translate(path: Path, towers: int) -> tuple[list[str], list[str]]:
             f"{path}: the rate and the batch are set for one tower. For several, name them in "
             "--train_gpu_list."
         )
-    notes.append(
-        f"{path} names no weights. For ssd_tensorflow's start from ImageNet, give "
-        f"--pretrained_model_path=timm/{flags.get('backbone', 'resnet50')}.a1_in1k."
-    )
+    if not has_weights:
+        notes.append(
+            f"{path} names no weights. For ssd_tensorflow's start from ImageNet, give "
+            f"--pretrained_model_path=timm/{flags.get('backbone', 'resnet50')}.a1_in1k."
+        )
     return words, notes
 
 

@@ -18,10 +18,11 @@ def real_data():
 
 @pytest.fixture
 def graph():
-    """A fresh default graph."""
+    """A fresh default graph, whose random weights are the same at every run."""
     from towers.compat import tf
 
     with tf.Graph().as_default() as fresh:
+        tf.set_random_seed(0)
         yield fresh
 
 

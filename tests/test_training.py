@@ -174,17 +174,24 @@ def test_summaries_do_not_change_the_weights(tmp_path):
         assert runs.summary_steps(tmp_path / "2", tag) == [2, 4, 6]
 
 
-@pytest.mark.parametrize("model", ["toy", "detector"])
-def test_towers_and_accumulation_agree(model, toy, shapes, tmp_path):
+@pytest.mark.parametrize(
+    ("model", "card_lists"),
+    [
+        ("toy", ["0,1,2,3", "0,1", "0"]),
+        ("detector", ["0,1", "0"]),
+        pytest.param("detector", ["0,1,2,3", "0,1", "0"], marks=pytest.mark.slow),
+    ],
+)
+def test_towers_and_accumulation_agree(model, card_lists, toy, shapes, tmp_path):
     detector = [*runs.TINY_DETECTOR, *runs.TINY_MASK_HEAD, f"--train_data={shapes}"]
     words = toy if model == "toy" else detector
     words = [*words, "--batch_size_per_gpu=2", "--global_batch_size=8", "--max_steps=1"]
     words += ["--device_type=cpu", "--test_steps=0", "--weight_decay=0.01"]
-    for cards in ("0,1,2,3", "0,1", "0"):
+    for cards in card_lists:
         runs.run(
             "train", *words, f"--train_gpu_list={cards}", f"--checkpoint_path={tmp_path / cards}"
         )
-        runs.assert_same_weights(tmp_path / cards, tmp_path / "0,1,2,3", 1e-5)
+        runs.assert_same_weights(tmp_path / cards, tmp_path / card_lists[0], 1e-5)
     assert any(v.any() for k, v in runs.weights(tmp_path / "0").items() if "moving_mean" in k)
 
 

@@ -20,7 +20,7 @@ def main(recorded, images):
         print(f"{same.sum()} of {len(same)} detections agree within 0.5 px and 0.005 in score,")
         print(f"and those within {pixels[same].max():.2g} px and {scores[same].max():.2g}.")
         if parity.has_masks:
-            errors, ious = parity.masks().T
+            errors, ious = parity.mask_errors(), parity.mask_ious()
             print(f"{len(ious)} masks: probabilities within {errors.max():.2g}, and pasted masks")
             print(f"at a mean IoU of {ious.mean():.5f}; {(ious < 0.99).sum()} are below 0.99.")
         losses, changes, positives = parity.training()

@@ -62,12 +62,12 @@ def accepts_the_same_calls(before, now):
 
 
 def test_a_moved_module_warns_at_the_importing_line():
-    program = "from towers.engine.plan import Plan; print(Plan.__module__)"
+    program = "from towers.cli.words import Words; print(Words.__module__)"
     done = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     )
-    assert done.stdout == "towers.engine.inputs.sampler\n"
-    assert "<string>:1: DeprecationWarning: towers.engine.plan has moved to" in done.stderr
+    assert done.stdout == "towers.cli.arguments\n"
+    assert "<string>:1: DeprecationWarning: towers.cli.words has moved to" in done.stderr
 
 
 def test_public_names_and_flags_stay_with_their_defaults():

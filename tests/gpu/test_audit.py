@@ -61,6 +61,7 @@ def test_the_next_images_are_staged_on_each_towers_gpu(families):
     assert all(gpu_audit.has_gpu_kernel(op.node_def) for op in images)
 
 
+@pytest.mark.slow
 def test_faster_rcnn_makes_at_most_ten_copies_to_the_host_per_tower(families):
     words = [*families["faster_rcnn_coco"], "--backbone_stages=4"]
     target = gpu_audit.after_grappler(gpu_audit.training_graph(words, 2).trainer.train_op, gpus=2)

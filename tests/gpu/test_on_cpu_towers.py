@@ -33,7 +33,8 @@ def test_spread_variables_take_the_same_step_and_resume_exactly(model, toy, fami
         runs.assert_same_weights(tmp_path / "resumed", tmp_path / "straight")
 
 
-@pytest.mark.parametrize("name", ["ssd", pytest.param("classifier", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ssd", "classifier"])
 def test_xla_runs_the_convolutions_compiled_from_the_third_step(name, families, tmp_path):
     words = [*families[name], "--batch_size_per_gpu=2", "--global_batch_size=2", "--test_steps=0"]
     words += ["--train_gpu_list=", "--xla", "--max_steps=8", "--profile_steps=3,4,5,6,7,8"]

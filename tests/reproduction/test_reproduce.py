@@ -112,6 +112,7 @@ def test_a_trial_that_is_resumed_as_the_recipe_says_stays_marked(tiny):
     assert len(runs.rows("runs/tiny.old-1/reproduce.jsonl")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "write", "words", "scores"),
     [

@@ -62,31 +62,25 @@ class Parity:
                 errors.append((pixels.min(), gaps[pixels.argmin(), 4]))
         return np.array(errors)
 
-    def masks(self):
-        """Return, for each of detectron2's masks, the error in probability and the pasted IoU.
+    def mask_ious(self):
+        """Return the IoU of each of detectron2's pasted masks with the one that towers predicts."""
+        with towers.load(self.run) as model:
+            found = [(image.boxes, image.masks) for image in model.predict(self.images)]
+        return np.array(
+            [
+                (own & mask).sum() / (own | mask).sum() if mask.any() else not own.any()
+                for own, mask in self._paired(found, "masks")
+            ]
+        )
 
-        The probabilities are an export's. A detection that towers does not share is left out.
-        """
+    def mask_errors(self):
+        """Return, for each of detectron2's masks, the largest error in an export's probability."""
         runs.run("export", f"--checkpoint_path={self.run}", f"--output={self.scratch / 'export'}")
         serve = tf.saved_model.load_v2(str(self.scratch / "export")).signatures["serving_default"]
-        with towers.load(self.run) as model:
-            predictions, errors = model.predict(self.images), []
-        for number, (path, found) in enumerate(zip(self.images, predictions, strict=True)):
-            served = serve(images=tf.constant([path.read_bytes()]))
-            kinds = ("detections", "probabilities", "masks")
-            recorded = (self.answers[f"{kind}/{number}"] for kind in kinds)
-            for detection, square, mask in zip(*recorded, strict=False):
-                gaps, served_gaps = (
-                    abs(np.asarray(boxes) - detection[:4]).max(1)
-                    for boxes in (found.boxes, served["boxes"][0])
-                )
-                if gaps.min() < 0.01:
-                    own, own_square = found.masks[gaps.argmin()], served["masks"][0]
-                    iou = (own & mask).sum() / (own | mask).sum() if mask.any() else not own.any()
-                    errors.append(
-                        (abs(own_square.numpy()[served_gaps.argmin()] - square).max(), iou)
-                    )
-        return np.array(errors)
+        served = (serve(images=tf.constant([path.read_bytes()])) for path in self.images)
+        found = [(image["boxes"].numpy()[0], image["masks"].numpy()[0]) for image in served]
+        pairs = self._paired(found, "probabilities")
+        return np.array([abs(own - square).max() for own, square in pairs])
 
     def training(self):
         """Train as the COCO recipe does, on the anchors and RoIs that detectron2 sampled.
@@ -150,6 +144,15 @@ class Parity:
             for name, shape in self.shapes.items()
         }
         return weights.convert("the changes", changes, self.class_order)
+
+    def _paired(self, found, kind):
+        """Yield towers' mask and the recorded one, for each detection that both have."""
+        for number, (boxes, masks) in enumerate(found):
+            recorded = (self.answers[f"{name}/{number}"] for name in ("detections", kind))
+            for detection, expected in zip(*recorded, strict=False):
+                gaps = abs(boxes - detection[:4]).max(1)
+                if gaps.min() < 0.01:
+                    yield masks[gaps.argmin()], expected
 
     def _batch(self, numbers):
         images = [np.asarray(Image.open(self.images[n]).convert("RGB")) for n in numbers]

@@ -10,6 +10,7 @@ from tests.support.toy import Toy, ToyConfig, write_points
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_memory_is_level_from_step_200_to_step_2000(tmp_path):
     megabytes = {}
 

@@ -91,6 +91,7 @@ def test_the_export_answers_from_raw_text(run, command, tmp_path):
     assert found["start"].numpy()[0] == 8
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(folder, tmp_path):
     flags = ["--recipe=bidaf_squad", *TINY, "--input_size=8", "--global_batch_size=20"]
     unbroken = train(folder, tmp_path / "a", *flags, "--max_steps=8")

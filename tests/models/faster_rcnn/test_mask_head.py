@@ -22,9 +22,14 @@ def parity(tmp_path_factory):
 
 
 def test_an_imported_mask_rcnn_gives_detectron2s_masks(parity):
-    errors, ious = parity.masks().T
-    assert len(ious) >= 19
-    assert errors.max() < 1e-3 and ious.min() >= 0.99
+    ious = parity.mask_ious()
+    assert len(ious) >= 19 and ious.min() >= 0.99
+
+
+@pytest.mark.slow
+def test_its_export_gives_detectron2s_mask_probabilities(parity):
+    errors = parity.mask_errors()
+    assert len(errors) >= 19 and errors.max() < 1e-3
 
 
 @pytest.mark.slow

@@ -84,6 +84,7 @@ def test_export_finds_and_reads_in_plain_tensorflow(train, trained, tmp_path):
     assert texts.numpy().tolist() == [b"AX", b"XO"]
 
 
+@pytest.mark.slow
 def test_resume_is_exact_with_augmentation_and_dropout(train, tmp_path):
     flags = ("--save_checkpoint_steps=2", "--painted_words=1", "--scale_range=0.3,0.6")
     train(tmp_path / "straight", "--max_steps=4", *flags)

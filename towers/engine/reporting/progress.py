@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from collections import deque
 from collections.abc import Mapping
 
 from tqdm import tqdm
@@ -12,6 +13,7 @@ from towers.logs import printable
 logger = logging.getLogger(__name__)
 
 _HIGH_WAIT, _WAIT_SECONDS = 0.2, 5  # Both must be passed, so that one slow read is no cause.
+_PACE_LINES = 20  # The time left follows this many log lines, so a pause is soon forgotten.
 _NOT_LOSSES = ("step", "learning_rate", "gradient_norm", "examples_per_second")
 
 
@@ -22,7 +24,7 @@ class Progress:
         self._max_steps, self._batch = max_steps, global_batch_size
         self._steps, self._seconds, self._wait = 0, 0.0, 0.0
         self._total_seconds, self._total_wait, self._has_warned = 0.0, 0.0, False
-        self._first: tuple[int, float] | None = None
+        self._step_times: deque[tuple[int, float]] = deque(maxlen=_PACE_LINES)
         self._bar = None
         if sys.stderr.isatty() and step < max_steps:
             self._bar = tqdm(total=max_steps, initial=step, unit="step", dynamic_ncols=True)
@@ -30,9 +32,11 @@ class Progress:
     def count(self, step: int, seconds: float, wait: float) -> None:
         self._steps += 1
         self._seconds += seconds
-        self._wait += wait if self._first else 0  # The first batch always has to be waited for.
-        # The first step also compiles the graph, so it is left out of the estimate.
-        self._first = self._first or (step, time.monotonic())
+        if self._step_times:
+            self._wait += wait
+        else:
+            # The first step waits for its batch and compiles the graph, so timing starts after it.
+            self._step_times.append((step, time.monotonic()))
         if self._bar is not None:
             self._bar.update()
 
@@ -66,8 +70,10 @@ class Progress:
         if self._bar is not None:
             self._bar.set_postfix_str(printable(", ".join([parts[0], *parts[-3:], *parts[1:-3]])))
             return
-        if self._first and step > self._first[0]:
-            pace = (time.monotonic() - self._first[1]) / (step - self._first[0])
+        if self._step_times and step > self._step_times[0][0]:
+            (earlier_step, earlier_time), now = self._step_times[0], time.monotonic()
+            self._step_times.append((step, now))
+            pace = (now - earlier_time) / (step - earlier_step)
             parts.append(f"{tqdm.format_interval(pace * (self._max_steps - step))} left")
         logger.info("step %d/%d  %s", step, self._max_steps, "  ".join(parts))
 

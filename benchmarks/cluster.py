@@ -30,30 +30,20 @@ from towers.engine import fit
 WORKERS, TIMEOUT, STEPS = 4, 20, 40
 ADDRESSES = [f"10.0.0.{index + 1}:2222" for index in range(WORKERS)]
 HUB = os.environ.setdefault("TOWERS_BENCHMARK_HUB", f"towers-{os.getpid()}")  # Workers inherit it.
-# 40 MB of gradients and almost no arithmetic. The CPU time includes the child processes'.
+# 40 MB of gradients and almost no arithmetic.
 TIMED = """
-import json, os, pathlib, sys, time, numpy, towers
+import json, sys, time, numpy, towers
 def model(x):
     from towers.compat import tf
     weights = [tf.get_variable(f"w{n}", [10**6]) for n in range(10)]
     return tf.add_n([tf.nn.l2_loss(w) for w in weights]) * tf.reduce_mean(x)
-def cpu_seconds():
-    ticks = 0
-    for path in pathlib.Path("/proc").glob("[0-9]*/stat"):
-        try:
-            fields = path.read_text().rpartition(")")[2].split()
-        except OSError:
-            continue
-        if os.getpid() in (int(path.parent.name), int(fields[1])):
-            ticks += int(fields[11]) + int(fields[12])
-    return ticks / os.sysconf("SC_CLK_TCK")
 marks = []
 def mark(step):
-    if step.number in (3, 18):
-        marks.append([time.perf_counter(), cpu_seconds()])
-towers.fit(model, numpy.ones(64, "float32"), hooks=[mark], max_steps=19, optimizer="sgd",
+    if step.number in (5, 45):
+        marks.append([time.perf_counter(), time.process_time()])
+towers.fit(model, numpy.ones(64, "float32"), hooks=[mark], max_steps=46, optimizer="sgd",
            moving_average_decay=0, train_gpu_list=(), checkpoint_path=sys.argv[1])
-print(json.dumps((numpy.diff(marks, axis=0)[0] / 15 * 1000).tolist()))
+print(json.dumps((numpy.diff(marks, axis=0)[0] / 40 * 1000).tolist()))
 """
 
 
@@ -175,6 +165,9 @@ def fail_once(folder: Path, victim: int, fault: str, moment: str) -> list[object
             worker.kill()
             worker.join()
         ip(f"-n {HUB} link set port{victim} master switch")
+    if statuses != [1] * len(workers):
+        for log in sorted(folder.glob(f"{name}.*.log")):
+            print(log.name, log.read_text()[-1500:], sep="\n")
     train(folder, name)
     return [victim, fault, moment, statuses, seconds, distance(folder / name, folder / "calm")]
 

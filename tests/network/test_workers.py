@@ -11,7 +11,7 @@ from tests.support import network, reading, runs
 from tests.support.toy import write_points
 from towers.config.options import as_flag
 from towers.engine import fit
-from towers.network import gate
+from towers.network import descriptors
 
 ENDLESS = ["--max_steps=1000000", "--test_steps=0", "--log_steps=1"]
 
@@ -134,10 +134,8 @@ def test_no_port_serves_a_stranger_and_the_secret_is_kept(toy, tmp_path, start_w
         seen = runs.call_in_new_process(strangers_see, join, worker.pid)
         assert {host for host, _ in seen} == {"127.0.0.1"}
         assert set(seen.values()) == {"nothing"}
-    # Slurm signals every process of the job.
-    relays = [pid for worker in workers for pid in network.children(worker.pid)]
-    for pid in [*relays, *(worker.pid for worker in workers)]:
-        os.kill(pid, signal.SIGTERM)
+    for worker in workers:
+        worker.terminate()
     assert [runs.finish(worker) for worker in workers] == [128 + signal.SIGTERM] * 2
     assert "and saved" in (tmp_path / "log0").read_text()
     secret = (tmp_path / ".towers-secret").read_bytes()
@@ -161,7 +159,7 @@ def test_a_worker_with_another_secret_is_refused(toy, tmp_path, start_workers, j
 
 def with_a_port_that_stays_open(join):
     join()
-    gate._own_sockets = lambda matches: []
+    descriptors.find = lambda matches: []
 
 
 @pytest.mark.slow

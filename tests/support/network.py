@@ -55,15 +55,6 @@ def tf_config(addresses, index):
     return {"TF_CONFIG": json.dumps(config)}
 
 
-def children(pid):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if int(path.read_text().rpartition(")")[2].split()[1]) == pid:
-                found.append(int(path.parent.name))
-    return found
-
-
 def listening_ports(pid):
     """Return the (host, port) of each TCP socket on which a process listens."""
     own = {os.path.realpath(path).rpartition("/")[2] for path in Path(f"/proc/{pid}/fd").iterdir()}

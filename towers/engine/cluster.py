@@ -15,7 +15,7 @@ from towers.engine import gradients
 from towers.engine.devices import HOST
 from towers.engine.gradients import Gradient
 from towers.network.session import open_session
-from towers.network.workers import Workers
+from towers.network.workers import Workers, patience_for
 from towers.task import Tensor
 
 BUCKET_BYTES = 25 * 2**20
@@ -35,7 +35,7 @@ class Cluster:
         self, workers: Workers | None = None, timeout: float = 600, device: str = HOST
     ) -> None:
         self._workers = workers
-        self._timeout = timeout  # Without one, a dead peer hangs the others forever.
+        self._timeout = patience_for(timeout)  # Without one, a dead peer hangs the others forever.
         self._keys = itertools.count(1, _KEYS_PER_OP)
         self._last_bucket: list[Tensor] = []
         self.index = workers.peers.index if workers else 0

@@ -1,35 +1,31 @@
 """Keeps everyone but the run's workers away from TensorFlow's server.
 
 That server runs any op for any client, and listens on every interface. So its TCP socket is
-replaced by a Unix socket without a name, and the workers reach each other like this:
+replaced by a Unix socket without a name, and a connection between two workers is made like this:
 
     TensorFlow -> a loopback port that admits only this process -> the other worker's address,
     which asks for the secret -> that worker's Unix socket -> its TensorFlow
+
+Each TensorFlow is then handed its end of the middle connection, so no data passes through Python.
 """
 
 import contextlib
-import ctypes
-import functools
 import os
-import platform
-import re
-import signal
 import socket
-import struct
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable
+import time
 from pathlib import Path
+from typing import Any
 
 from towers.errors import RunError
-from towers.network import relay
+from towers.network import descriptors
 from towers.network.peers import Peers, serving
 
 _LOOPBACK, _PURPOSE = "127.0.0.1", "tensorflow"
 _TIME_WAIT = "06"
-_EPOLL_CTL_ADD = 1
-_EPOLL_EVENT = struct.Struct("=IQ" if platform.machine() == "x86_64" else "IQ")
+# gRPC closes a socket that is unanswered after 20 s. A handover must not come near that moment,
+# when the descriptor could go to another file.
+_HANDOVER_SECONDS = 15
 
 
 class Gate(contextlib.ExitStack):
@@ -57,36 +53,50 @@ class Gate(contextlib.ExitStack):
             ) from None
 
         def admit(link: socket.socket) -> None:
-            with socket.socket(socket.AF_UNIX) as server:
-                server.connect(f"/proc/self/fd/{handle}")
-                self._join(link, server)
+            with socket.socket(socket.AF_UNIX) as local:
+                local.bind("")  # A unique name, by which the server's end is found.
+                local.connect(f"/proc/self/fd/{handle}")
+                self._hand_over(local, link, time.monotonic())
 
         self.enter_context(self._peers.listening(_PURPOSE, admit))
 
     def _open_port_to(self, index: int) -> int:
-        def forward(link: socket.socket) -> None:
-            ends = link.getpeername(), link.getsockname()
-            if _own_sockets(
-                lambda own: (_ipv4(own.getsockname()), _ipv4(own.getpeername())) == ends
-            ):
-                with self._peers.connect(index, _PURPOSE, self._timeout) as worker:
-                    self._join(link, worker)
+        def forward(local: socket.socket) -> None:
+            began = time.monotonic()
+            if _other_end(local):
+                with self._peers.connect(index, _PURPOSE, _HANDOVER_SECONDS) as link:
+                    self._hand_over(local, link, began)
 
         server = socket.create_server((_LOOPBACK, 0))
         self.enter_context(serving(server, forward))
         return server.getsockname()[1]
 
-    def _join(self, first: socket.socket, second: socket.socket) -> None:
-        for end in (first, second):
-            end.setblocking(True)
-            if end.family != socket.AF_UNIX:
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                milliseconds = min(int(2000 * self._timeout), 2**31 - 1)
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
-        # A scheduler signals every process of a job, and the workers still have to agree to save.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        command = [sys.executable, "-I", "-S", relay.__file__]
-        subprocess.run(command, stdin=first.fileno(), stdout=second.fileno(), check=False)
+    def _hand_over(self, local: socket.socket, link: socket.socket, began: float) -> None:
+        """Give gRPC `link` in place of its end of `local`, and send on what it has written."""
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        milliseconds = min(int(2000 * self._timeout), 2**31 - 1)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        local.settimeout(_HANDOVER_SECONDS)
+        local.recv(1, socket.MSG_PEEK)  # Once gRPC writes its greeting, it has set the socket up.
+
+        def send_greeting() -> None:
+            while written := local.recv(2**16):
+                link.sendall(written)
+
+        for descriptor in _other_end(local):
+            if time.monotonic() < began + _HANDOVER_SECONDS:
+                descriptors.replace(descriptor, link, meanwhile=send_greeting)
+
+
+def _other_end(local: socket.socket) -> list[int]:
+    """Return the descriptor of a connection's other end, if that belongs to this process."""
+    ends = _plain(local.getpeername()), _plain(local.getsockname())
+    return descriptors.find(
+        lambda own: (
+            own.type == socket.SOCK_STREAM
+            and (_plain(own.getsockname()), _plain(own.getpeername())) == ends
+        )
+    )
 
 
 def _replace_listeners(port: int) -> int:
@@ -94,9 +104,10 @@ def _replace_listeners(port: int) -> int:
 
     def listens(own: socket.socket) -> bool:
         is_listener = own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-        return bool(is_listener) and own.getsockname()[1] == port
+        is_ip = own.family in (socket.AF_INET, socket.AF_INET6)
+        return bool(is_listener) and is_ip and own.getsockname()[1] == port
 
-    if not (listeners := _own_sockets(listens)):
+    if not (listeners := descriptors.find(listens)):
         raise ConnectionError("its socket was not found")
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as private:
         # A socket's path has at most 107 bytes, and a scheduler's TMPDIR can be longer.
@@ -104,42 +115,9 @@ def _replace_listeners(port: int) -> int:
         private.bind(f"/proc/self/fd/{short}/server")
         os.close(short)
         private.listen(socket.SOMAXCONN)
-        private.setblocking(False)
         for listener in listeners:
-            watches = _epoll_watches(listener)
-            os.dup2(private.fileno(), listener, inheritable=False)
-            for watch in watches:  # epoll forgets a descriptor when its socket is closed.
-                if watch():
-                    raise ConnectionError("epoll refused the new socket")
+            descriptors.replace(listener, private)
         return os.open(f"{folder}/server", os.O_PATH)
-
-
-def _epoll_watches(descriptor: int) -> list[Callable[[], int]]:
-    """Return the calls that register `descriptor` again, wherever it is watched now."""
-    pattern = re.compile(rf"tfd: +{descriptor} events: +(\w+) data: +(\w+)")
-    watches: list[Callable[[], int]] = []
-    for path in Path("/proc/self/fdinfo").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if row := pattern.search(path.read_text()):
-                event = _EPOLL_EVENT.pack(int(row[1], 16), int(row[2], 16))
-                arguments = int(path.name), _EPOLL_CTL_ADD, descriptor, event
-                watches.append(functools.partial(ctypes.CDLL(None).epoll_ctl, *arguments))
-    if not watches:
-        raise ConnectionError("gRPC does not watch its socket with epoll")
-    return watches
-
-
-def _own_sockets(matches: Callable[[socket.socket], bool]) -> list[int]:
-    """Return the descriptors of this process's IP sockets that match."""
-    found = []
-    for path in Path("/proc/self/fd").iterdir():
-        with contextlib.suppress(OSError):
-            # Closing a copy of a file's descriptor would drop the process's locks on that file.
-            if str(path.readlink()).startswith("socket:"):
-                with socket.socket(fileno=os.dup(int(path.name))) as own:
-                    if own.family in (socket.AF_INET, socket.AF_INET6) and matches(own):
-                        found.append(int(path.name))
-    return found
 
 
 def _is_in_use(port: int) -> bool:
@@ -148,5 +126,8 @@ def _is_in_use(port: int) -> bool:
     return any(row[1].endswith(f":{port:04X}") and row[3] != _TIME_WAIT for row in rows)
 
 
-def _ipv4(address: tuple[str, int]) -> tuple[str, int]:
-    return address[0].removeprefix("::ffff:"), address[1]
+def _plain(address: Any) -> Any:
+    """Give an IPv4 address the same form on an IPv6 socket as on its own kind."""
+    if isinstance(address, tuple):
+        return str(address[0]).removeprefix("::ffff:"), address[1]
+    return address

@@ -8,10 +8,10 @@ tells each side whether the other is ready, and still there.
 import contextlib
 import json
 import queue
-import select
 import socket
 import threading
 import time
+from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import msgspec
@@ -26,18 +26,51 @@ T = TypeVar("T")
 
 _PURPOSE = "flags"
 _READY, _ALIVE = b"R", b"."
-_RETRY_SECONDS, _CONNECT_SECONDS, _HEARTBEAT_SECONDS = 0.1, 5, 0.25
-_GRACE_SECONDS = 3  # Worker 0 may end a moment before the others have finished their last op.
+_RETRY_SECONDS, _CONNECT_SECONDS, _HEARTBEAT_SECONDS = 0.1, 5, 0.1
+_GRACE_SECONDS = 3  # For a run that is under way to finish, or to fail by its own timeout.
+_EXIT_SECONDS = 5
+
+
+def patience_for(timeout: float) -> float:
+    """Return how long to wait for another worker, so as to have exited within `timeout`."""
+    return max(timeout - _EXIT_SECONDS, timeout / 2)
+
+
+@dataclass
+class _Link:
+    """A connection to another worker, and what has been heard on it."""
+
+    socket: socket.socket
+    is_ready: bool = False
+    is_closed: bool = False
+    silent_seconds: float = 0
+
+    def exchange_heartbeats(self, seconds_passed: float) -> None:
+        self.send(_ALIVE)
+        self.silent_seconds += seconds_passed
+        if self.is_closed:
+            return
+        try:
+            heard = self.socket.recv(2**16)
+        except BlockingIOError:
+            return
+        except OSError:
+            heard = b""
+        self.is_ready |= _READY in heard
+        self.is_closed, self.silent_seconds = not heard, 0
+
+    def send(self, signal: bytes) -> None:
+        with contextlib.suppress(OSError):  # The next read finds out.
+            self.socket.send(signal)
 
 
 class Workers:
     """The processes of one launch, as one of them sees them."""
 
     def __init__(self, peers: Peers, timeout: float) -> None:
-        self.peers, self._timeout = peers, timeout
-        self._links: dict[int, socket.socket] = {}
+        self.peers, self._patience = peers, patience_for(timeout)
+        self._links: dict[int, _Link] = {}
         self._closed = threading.Event()
-        self._chief_is_lost_at, self._chief_has_ended = float("inf"), False
 
     @classmethod
     def from_environment(cls, worker_timeout: object) -> Self | None:
@@ -53,6 +86,7 @@ class Workers:
 
     def share_from_chief(self, own: T) -> T:
         """Connect the workers, and return worker 0's value."""
+        threading.Thread(target=self._keep_in_touch, daemon=True).start()
         if self.peers.index:
             return msgspec.convert(json.loads(self._fetch()), type(own))
         self._serve(json.dumps(msgspec.to_builtins(own)).encode())
@@ -60,36 +94,32 @@ class Workers:
 
     def wait_until_ready(self, timeout: float) -> None:
         """Return once every worker has called this. `timeout` holds from here on."""
-        self._timeout, deadline = timeout, time.monotonic() + timeout
+        self._patience = patience_for(timeout)
+        deadline = time.monotonic() + self._patience
         if self.peers.index:
-            self._send(_READY)
-        waiting = {link: index for index, link in self._links.items()}
-        while waiting:
-            if not (readable := _readable(list(waiting), deadline - time.monotonic())):
-                late = min(waiting.values())
-                raise RunError(f"Worker {late} was not ready within --worker_timeout.")
-            for link in readable:
-                if not _read(link, 1):
-                    raise RunError(f"Worker {waiting[link]} stopped at its start. See its log.")
-                del waiting[link]
-        if self.peers.index:
-            self._chief_is_lost_at = time.monotonic() + timeout
-        else:
-            self._send(_READY)
-            threading.Thread(target=self._send_heartbeats, daemon=True).start()
+            self._links[0].send(_READY)
+        while late := [index for index, link in self._links.items() if not link.is_ready]:
+            for index, link in self._links.items():
+                if link.is_closed:
+                    raise RunError(f"Worker {index} stopped at its start. See its log.")
+                if link.silent_seconds > self._patience:
+                    raise RunError(f"Worker {index} has not answered within --worker_timeout.")
+            if time.monotonic() > deadline:
+                raise RunError(f"Worker {min(late)} was not ready within --worker_timeout.")
+            time.sleep(_HEARTBEAT_SECONDS / 10)
+        if not self.peers.index:
+            for link in self._links.values():
+                link.send(_READY)
 
     def has_lost_chief(self) -> bool:
-        """Say whether worker 0 has ended, or has been silent for the whole timeout."""
-        while not self._chief_has_ended and _readable([self._links[0]], 0):
-            self._chief_has_ended = not _read(self._links[0], 4096)
-            patience = _GRACE_SECONDS if self._chief_has_ended else self._timeout
-            self._chief_is_lost_at = time.monotonic() + min(patience, self._timeout)
-        return time.monotonic() > self._chief_is_lost_at
+        """Say whether worker 0 has ended, or has been silent for too long."""
+        link, grace = self._links[0], min(_GRACE_SECONDS, self._patience / 2)
+        return link.silent_seconds > (grace if link.is_closed else self._patience + grace)
 
     def close(self) -> None:
         self._closed.set()
         for link in self._links.values():
-            link.close()
+            link.socket.close()
 
     def _serve(self, message: bytes) -> None:
         arrived: queue.SimpleQueue[tuple[int, socket.socket]] = queue.SimpleQueue()
@@ -99,7 +129,7 @@ class Workers:
             link.sendall(len(message).to_bytes(8) + message)
             arrived.put((index, link.dup()))
 
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self._patience
         with self.peers.listening(_PURPOSE, welcome):
             while missing := set(range(1, len(self.peers.addresses))) - self._links.keys():
                 try:
@@ -110,16 +140,16 @@ class Workers:
                         f"Worker {min(missing)} did not start within --worker_timeout."
                         + (refused if self.peers.has_refused else "")
                     ) from None
-                self._links[index] = link
+                self._keep(index, link)
 
     def _fetch(self) -> bytes:
-        deadline, cause = time.monotonic() + self._timeout, ""
+        deadline, cause = time.monotonic() + self._patience, ""
         while (left := deadline - time.monotonic()) > 0:
             try:
                 with self.peers.connect(0, _PURPOSE, min(left, _CONNECT_SECONDS)) as link:
                     link.sendall(self.peers.index.to_bytes(4))
                     message = receive(link, int.from_bytes(receive(link, 8)))
-                    self._links[0] = link.dup()
+                    self._keep(0, link.dup())
                     return message
             except WrongSecret:
                 raise InputError(
@@ -131,27 +161,15 @@ class Workers:
         address = self.peers.addresses[0]
         raise RunError(f"Worker 0 did not start within --worker_timeout ({address}: {cause}).")
 
-    def _send(self, signal: bytes) -> None:
-        for link in self._links.values():
-            with contextlib.suppress(OSError):  # Whoever reads from this link next finds out.
-                link.send(signal)
+    def _keep(self, index: int, link: socket.socket) -> None:
+        link.setblocking(False)
+        self._links[index] = _Link(link)
 
-    def _send_heartbeats(self) -> None:
+    def _keep_in_touch(self) -> None:
+        last = time.monotonic()
         while not self._closed.wait(_HEARTBEAT_SECONDS):
-            self._send(_ALIVE)
-
-
-def _readable(links: list[socket.socket], timeout: float) -> list[socket.socket]:
-    poll = select.poll()  # `select.select` fails on descriptors above 1023.
-    for link in links:
-        poll.register(link, select.POLLIN)
-    ready = dict(poll.poll(min(max(timeout, 0) * 1000, 2**31 - 1)))
-    return [link for link in links if link.fileno() in ready]
-
-
-def _read(link: socket.socket, limit: int) -> bytes:
-    """Return nothing if the other side has gone."""
-    try:
-        return link.recv(limit)
-    except OSError:
-        return b""
+            # The others are not to blame for the time in which this process was suspended.
+            now = time.monotonic()
+            passed, last = min(now - last, 1), now
+            for link in list(self._links.values()):
+                link.exchange_heartbeats(passed)

@@ -9,16 +9,14 @@ cases, as in failures=0-killed-start,2-cut-later.
 import contextlib
 import functools
 import itertools
-import json
 import os
 import secrets
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -30,20 +28,20 @@ from towers.engine import fit
 WORKERS, TIMEOUT, STEPS = 4, 20, 40
 ADDRESSES = [f"10.0.0.{index + 1}:2222" for index in range(WORKERS)]
 HUB = os.environ.setdefault("TOWERS_BENCHMARK_HUB", f"towers-{os.getpid()}")  # Workers inherit it.
-# 40 MB of gradients and almost no arithmetic.
+TURNS, STEPS_A_TURN = 16, 4
+# 40 MB of gradients and almost no arithmetic. Worker 0 waits for a line before each step.
 TIMED = """
-import json, sys, time, numpy, towers
+import sys, numpy, towers
 def model(x):
     from towers.compat import tf
     weights = [tf.get_variable(f"w{n}", [10**6]) for n in range(10)]
     return tf.add_n([tf.nn.l2_loss(w) for w in weights]) * tf.reduce_mean(x)
-marks = []
-def mark(step):
-    if step.number in (5, 45):
-        marks.append([time.perf_counter(), time.process_time()])
-towers.fit(model, numpy.ones(64, "float32"), hooks=[mark], max_steps=46, optimizer="sgd",
-           moving_average_decay=0, train_gpu_list=(), checkpoint_path=sys.argv[1])
-print(json.dumps((numpy.diff(marks, axis=0)[0] / 40 * 1000).tolist()))
+def wait(step):
+    print(flush=True)
+    sys.stdin.readline()
+towers.fit(model, numpy.ones(64, "float32"), hooks=[wait] if sys.argv[2] == "0" else [],
+           max_steps=1000, optimizer="sgd", moving_average_decay=0, train_gpu_list=(),
+           checkpoint_path=sys.argv[1])
 """
 
 
@@ -182,25 +180,51 @@ def failures(folder: Path, *chosen: str) -> None:
             print(*fail_once(folder, *case), flush=True)
 
 
-def time_steps(checkout: Path, run: Path) -> tuple[float, float]:
-    workers = []
-    for index in range(WORKERS):
-        words = ["ip", "netns", "exec", f"{HUB}-{index}", sys.executable, "-c", TIMED, str(run)]
-        variables = os.environ | network.tf_config(ADDRESSES, index) | {"PYTHONPATH": str(checkout)}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        workers.append(subprocess.Popen(words, env=variables, cwd=run.parent, **pipes))
-    times = [json.loads(worker.communicate()[0]) for worker in workers]
-    return times[0][0], sum(cpu for _, cpu in times)
+@contextlib.contextmanager
+def timed_cluster(checkout: Path, run: Path, port: int) -> Iterator[Callable[[], float]]:
+    """Start the workers, and yield a function that takes a step and returns its milliseconds."""
+    addresses, workers = [address.replace("2222", str(port)) for address in ADDRESSES], []
+
+    def step() -> float:
+        began = time.perf_counter()
+        workers[0].stdin.write(b"\n")
+        assert workers[0].stdout.readline()
+        return 1000 * (time.perf_counter() - began)
+
+    with contextlib.ExitStack() as stack:
+        for index in range(WORKERS):
+            words = ["ip", "netns", "exec", f"{HUB}-{index}", sys.executable, "-c", TIMED]
+            variables = network.tf_config(addresses, index) | {"PYTHONPATH": str(checkout)}
+            workers.append(
+                subprocess.Popen(
+                    [*words, run, str(index)],
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    cwd=run.parent,
+                    env=os.environ | variables,
+                )
+            )
+            stack.callback(workers[-1].kill)
+        assert workers[0].stdout.readline()
+        yield step
 
 
-def speed(folder: Path, other: str) -> None:
-    """The two checkouts take turns, so that other work on the machine affects both alike."""
-    found = {Path(other).resolve(): [], Path(__file__).parents[1]: []}
-    for number, checkout in enumerate([*found, *reversed(found)]):
-        found[checkout].append(time_steps(checkout, folder / str(number)))
-        print(checkout, *found[checkout][-1], flush=True)
-    rows = [[name, *map(statistics.median, zip(*t, strict=True))] for name, t in found.items()]
-    print(tabulate(rows, ["checkout", "ms a step", "CPU ms a step, all workers"], "github"))
+def speed(folder: Path, *others: str) -> None:
+    """The checkouts take turns of a few steps, so that all meet the same machine."""
+    checkouts = [Path(__file__).parents[1], *(Path(other).resolve() for other in others)]
+    with contextlib.ExitStack() as stack:
+        steps = [
+            stack.enter_context(timed_cluster(checkout, folder / str(number), 2222 + number))
+            for number, checkout in enumerate(checkouts)
+        ]
+        times = [[[step() for _ in range(STEPS_A_TURN)] for step in steps] for _ in range(TURNS)]
+    # The first turn warms up, and the first step of each turn had begun on the other workers.
+    means = np.array(times)[1:, :, 1:].mean(axis=2)
+    quartiles = np.percentile(means[:, :1] / means, [25, 50, 75], axis=0).T.round(2).tolist()
+    rows = zip(checkouts, np.median(means, axis=0), quartiles, strict=True)
+    print(tabulate(rows, ["checkout", "ms a step", "this one over it: quartiles"], "github"))
 
 
 if __name__ == "__main__":

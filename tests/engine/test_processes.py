@@ -69,3 +69,10 @@ def test_a_signal_saves_and_a_second_trainer_is_refused(toy, tmp_path, number, c
     assert f"Stopped by {number.name} at step {step}, and saved" in log.read_text()
     assert runs.weights(run)["global_step"] == step
     assert runs.run(*words, f"--max_steps={step + 1}")["step"] == step + 1
+
+
+def test_training_goes_on_when_the_environment_asks_for_determinism(toy, tmp_path):
+    words = ["train", *toy, f"--checkpoint_path={tmp_path / 'run'}", "--max_steps=12"]
+    process = runs.start(words, tmp_path / "log", {"TF_DETERMINISTIC_OPS": "1"})
+    assert runs.finish(process, 60) == 0
+    assert runs.weights(tmp_path / "run")["global_step"] == 12

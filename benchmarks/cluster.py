@@ -229,6 +229,7 @@ def speed(folder: Path, *others: str) -> None:
 
 if __name__ == "__main__":
     os.environ["TOWERS_SECRET"] = secrets.token_hex()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     experiments = {f.__name__: f for f in (weights, strangers, failures, speed)}
     with machines(), tempfile.TemporaryDirectory() as scratch:
         toy.write_points(Path(scratch, "points.json"))

@@ -76,6 +76,16 @@ def test_a_dead_worker_ends_the_other_and_a_restart_resumes_exactly(toy, tmp_pat
     runs.assert_same_weights(calm / "run0", killed / "run0")
 
 
+@pytest.mark.slow
+def test_worker_0_saves_and_ends_within_the_timeout_if_another_hangs(toy, tmp_path, start_workers):
+    chief, other = start_workers(["train", *toy, *ENDLESS, "--worker_timeout=20"], tmp_path)
+    assert runs.wait_until(lambda: has_taken_steps(tmp_path / "log0"), chief)
+    os.kill(other.pid, signal.SIGSTOP)
+    assert runs.finish(chief, 20) == 1
+    assert "Worker 1 no longer answers" in (tmp_path / "log0").read_text()
+    assert runs.weights(tmp_path / "run0")["global_step"] >= 3
+
+
 def test_sparse_gradients_cross_workers_as_the_rows_in_use(tmp_path, start_workers):
     reading.write_gems(tmp_path / "train.json", 16)
     words = ["train", "--model=bidaf", *(as_flag(*pair) for pair in reading.TINY.items())]

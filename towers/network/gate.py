@@ -34,6 +34,8 @@ class Gate(contextlib.ExitStack):
     def __init__(self, peers: Peers, timeout: float) -> None:
         super().__init__()
         self._peers, self._timeout = peers, timeout
+        self._handed_over: list[Any] = []
+        self._is_cut = False
         self.addresses = [
             f"{_LOOPBACK}:{0 if index == peers.index else self._open_port_to(index)}"
             for index in range(len(peers.addresses))
@@ -60,6 +62,13 @@ class Gate(contextlib.ExitStack):
 
         self.enter_context(self._peers.listening(_PURPOSE, admit))
 
+    def cut(self) -> None:
+        """End the connections to the other workers, so that whatever waits for them fails."""
+        self._is_cut = True
+        for descriptor in descriptors.find(lambda own: _ends(own) in self._handed_over):
+            with contextlib.suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as link:
+                link.shutdown(socket.SHUT_RDWR)
+
     def _open_port_to(self, index: int) -> int:
         def forward(local: socket.socket) -> None:
             began = time.monotonic()
@@ -84,19 +93,14 @@ class Gate(contextlib.ExitStack):
                 link.sendall(written)
 
         for descriptor in _other_end(local):
-            if time.monotonic() < began + _HANDOVER_SECONDS:
+            if time.monotonic() < began + _HANDOVER_SECONDS and not self._is_cut:
+                self._handed_over.append(_ends(link))
                 descriptors.replace(descriptor, link, meanwhile=send_greeting)
 
 
 def _other_end(local: socket.socket) -> list[int]:
     """Return the descriptor of a connection's other end, if that belongs to this process."""
-    ends = _plain(local.getpeername()), _plain(local.getsockname())
-    return descriptors.find(
-        lambda own: (
-            own.type == socket.SOCK_STREAM
-            and (_plain(own.getsockname()), _plain(own.getpeername())) == ends
-        )
-    )
+    return descriptors.find(lambda own: _ends(own) == _ends(local)[::-1])
 
 
 def _replace_listeners(port: int) -> int:
@@ -126,8 +130,9 @@ def _is_in_use(port: int) -> bool:
     return any(row[1].endswith(f":{port:04X}") and row[3] != _TIME_WAIT for row in rows)
 
 
-def _plain(address: Any) -> Any:
-    """Give an IPv4 address the same form on an IPv6 socket as on its own kind."""
-    if isinstance(address, tuple):
-        return str(address[0]).removeprefix("::ffff:"), address[1]
-    return address
+def _ends(link: socket.socket) -> list[Any]:
+    """Return both addresses. An IPv4 address has the same form here on an IPv6 socket."""
+    return [
+        (str(end[0]).removeprefix("::ffff:"), end[1]) if isinstance(end, tuple) else end
+        for end in (link.getsockname(), link.getpeername())
+    ]

@@ -1,13 +1,15 @@
 """A Session on a worker's own TensorFlow server."""
 
 import contextlib
+import functools
 import os
 import threading
+from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
 from towers.compat import tf
-from towers.errors import InputError, another_worker_stopped
+from towers.errors import InputError
 from towers.network.gate import Gate
 from towers.network.workers import Workers
 
@@ -30,6 +32,7 @@ def open_session(workers: Workers, timeout: float, graph: Any, config: Any) -> A
             raise InputError(f"TensorFlow's server cannot start: {error.message}") from None
         gate.guard(int(server.target.rpartition(":")[2]))
         server.start()
+        workers.on_loss = gate.cut
         return _WorkerSession(server, graph, config, workers, stack.pop_all())
 
 
@@ -48,24 +51,30 @@ class _WorkerSession(tf.Session):
         super().__init__(server.target, graph, config)
 
     def run(self, *arguments: Any, **options: Any) -> Any:
-        run = super().run
-        if self._workers.peers.index == 0:
-            return run(*arguments, **options)
+        run = functools.partial(super().run, *arguments, **options)
+        try:
+            return run() if self._workers.peers.index == 0 else self._run_on_a_thread(run)
+        except tf.errors.OpError:
+            self._workers.raise_if_lost()
+            raise
+
+    def _run_on_a_thread(self, run: Callable[[], Any]) -> Any:
         result: futures.Future[Any] = futures.Future()
 
         def run_to_the_end() -> None:
             try:
-                result.set_result(run(*arguments, **options))
+                result.set_result(run())
             except BaseException as error:
                 result.set_exception(error)
 
         # Not an executor, whose threads Python waits for at its exit.
         threading.Thread(target=run_to_the_end, daemon=True).start()
         try:
-            while not self._workers.has_lost_chief():
-                if futures.wait([result], _POLL_SECONDS).done:
-                    return result.result()
-            raise another_worker_stopped("Worker 0 no longer answers.")
+            while not futures.wait([result], _POLL_SECONDS).done:
+                # The gate has been cut by now, which ends any run that can be ended.
+                if self._workers.lost is not None and not futures.wait([result], 1).done:
+                    self._workers.raise_if_lost()
+            return result.result()
         finally:
             self._is_abandoned |= not result.done()
 

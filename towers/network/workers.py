@@ -11,6 +11,7 @@ import queue
 import socket
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -18,7 +19,7 @@ import msgspec
 
 from towers.config.cluster import read_tf_config
 from towers.config.training import RunConfig
-from towers.errors import InputError, RunError
+from towers.errors import InputError, RunError, another_worker_stopped
 from towers.network.peers import Peers, WrongSecret, receive
 from towers.network.secret import ADVICE
 
@@ -27,8 +28,10 @@ T = TypeVar("T")
 _PURPOSE = "flags"
 _READY, _ALIVE = b"R", b"."
 _RETRY_SECONDS, _CONNECT_SECONDS, _HEARTBEAT_SECONDS = 0.1, 5, 0.1
-_GRACE_SECONDS = 3  # For a run that is under way to finish, or to fail by its own timeout.
+_GRACE_SECONDS = 3  # A worker may end a moment before the others have finished their last op.
 _EXIT_SECONDS = 5
+# TensorFlow can crash when a collective times out, so a silent worker is given up before that.
+_SILENT_SHARE = 2 / 3
 
 
 def patience_for(timeout: float) -> float:
@@ -59,6 +62,10 @@ class _Link:
         self.is_ready |= _READY in heard
         self.is_closed, self.silent_seconds = not heard, 0
 
+    def is_lost(self, patience: float) -> bool:
+        limit = _SILENT_SHARE * patience
+        return self.silent_seconds > (min(_GRACE_SECONDS, limit) if self.is_closed else limit)
+
     def send(self, signal: bytes) -> None:
         with contextlib.suppress(OSError):  # The next read finds out.
             self.socket.send(signal)
@@ -71,6 +78,9 @@ class Workers:
         self.peers, self._patience = peers, patience_for(timeout)
         self._links: dict[int, _Link] = {}
         self._closed = threading.Event()
+        self.lost: int | None = None
+        """The worker that has ended or fallen silent. Worker 0 leaves when it loses any other."""
+        self.on_loss: Callable[[], None] = lambda: None
 
     @classmethod
     def from_environment(cls, worker_timeout: object) -> Self | None:
@@ -99,26 +109,24 @@ class Workers:
         if self.peers.index:
             self._links[0].send(_READY)
         while late := [index for index, link in self._links.items() if not link.is_ready]:
-            for index, link in self._links.items():
-                if link.is_closed:
-                    raise RunError(f"Worker {index} stopped at its start. See its log.")
-                if link.silent_seconds > self._patience:
-                    raise RunError(f"Worker {index} has not answered within --worker_timeout.")
+            if ended := [index for index, link in self._links.items() if link.is_closed]:
+                raise RunError(f"Worker {ended[0]} stopped at its start. See its log.")
+            self.raise_if_lost()
             if time.monotonic() > deadline:
                 raise RunError(f"Worker {min(late)} was not ready within --worker_timeout.")
             time.sleep(_HEARTBEAT_SECONDS / 10)
+        self.raise_if_lost()
         if not self.peers.index:
             for link in self._links.values():
                 link.send(_READY)
 
-    def has_lost_chief(self) -> bool:
-        """Say whether worker 0 has ended, or has been silent for too long."""
-        link, grace = self._links[0], min(_GRACE_SECONDS, self._patience / 2)
-        return link.silent_seconds > (grace if link.is_closed else self._patience + grace)
+    def raise_if_lost(self) -> None:
+        if self.lost is not None:
+            raise another_worker_stopped(f"Worker {self.lost} no longer answers.") from None
 
     def close(self) -> None:
         self._closed.set()
-        for link in self._links.values():
+        for link in list(self._links.values()):
             link.socket.close()
 
     def _serve(self, message: bytes) -> None:
@@ -132,15 +140,15 @@ class Workers:
         deadline = time.monotonic() + self._patience
         with self.peers.listening(_PURPOSE, welcome):
             while missing := set(range(1, len(self.peers.addresses))) - self._links.keys():
-                try:
-                    index, link = arrived.get(timeout=max(deadline - time.monotonic(), 0))
-                except queue.Empty:
+                self.raise_if_lost()
+                if time.monotonic() > deadline:
                     refused = f" A client with another secret was refused. {ADVICE}"
                     raise RunError(
                         f"Worker {min(missing)} did not start within --worker_timeout."
                         + (refused if self.peers.has_refused else "")
-                    ) from None
-                self._keep(index, link)
+                    )
+                with contextlib.suppress(queue.Empty):
+                    self._keep(*arrived.get(timeout=_RETRY_SECONDS))
 
     def _fetch(self) -> bytes:
         deadline, cause = time.monotonic() + self._patience, ""
@@ -171,5 +179,10 @@ class Workers:
             # The others are not to blame for the time in which this process was suspended.
             now = time.monotonic()
             passed, last = min(now - last, 1), now
-            for link in list(self._links.values()):
+            for index, link in list(self._links.items()):
                 link.exchange_heartbeats(passed)
+                if link.is_lost(self._patience):
+                    self.lost = index
+                    self.close()
+                    self.on_loss()
+                    return

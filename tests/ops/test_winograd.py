@@ -23,7 +23,7 @@ def test_values_and_gradients_are_the_plain_convolutions_at_any_size(graph, chan
         maps = tf.placeholder(tf.float32, [None, None, None, channels])
         upstream = tf.placeholder(tf.float32, [None, None, None, outputs])
         kernel = tf.constant(rng.standard_normal((3, 3, channels, outputs), np.float32))
-        ours = winograd.convolve(maps, kernel)
+        ours = winograd.Convolver()(maps, kernel)
         ours = [ours, *tf.gradients(ours, [maps, kernel], upstream)]
         assert "Conv2DBackpropFilter" not in kinds(graph)
         theirs = tf.nn.conv2d(maps, kernel, 1, "SAME")
@@ -47,7 +47,7 @@ def test_values_and_gradients_are_the_plain_convolutions_at_any_size(graph, chan
 def test_tensorflows_kernel_stays_where_it_is_no_slower(graph, device, dtype, size, channels):
     with tf.device(device):
         maps = tf.placeholder(dtype, [2, 8, 8, channels])
-        found = winograd.convolve(maps, tf.ones([size, size, channels, channels], dtype))
+        found = winograd.Convolver()(maps, tf.ones([size, size, channels, channels], dtype))
     assert found.op.type == "Conv2D"
 
 
@@ -75,7 +75,7 @@ def test_xla_compiles_it(graph):
         maps = tf.placeholder(tf.float32, [2, 6, 7, 64])
         kernel = tf.constant(rng.standard_normal((3, 3, 64, 64), np.float32))
         with tf.xla.experimental.jit_scope():
-            ours = winograd.convolve(maps, kernel)
+            ours = winograd.Convolver()(maps, kernel)
         both = [ours, tf.nn.conv2d(maps, kernel, 1, "SAME")]
         both = [[found, *tf.gradients(found, [maps, kernel], maps)] for found in both]
     with tf.Session() as session:

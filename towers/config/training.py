@@ -29,7 +29,7 @@ class DeviceConfig(Options):
     train_gpu_list: tuple[int, ...] | None = operation(
         None,
         "One tower on each of these GPUs, as nvidia-smi numbers them. Empty means the CPU; "
-        "unset means every visible GPU, or else one CPU tower.",
+        "unset means every visible GPU, or else as many CPU towers as the cores and shards allow.",
         minimum=0,
         common=True,
     )
@@ -54,7 +54,7 @@ class DeviceConfig(Options):
     onednn: str = operation(
         "auto",
         "Use oneDNN's CPU kernels. auto leaves them off for shards of one example, where they "
-        "are very slow. TF_ENABLE_ONEDNN_OPTS wins when it is set.",
+        "gain nothing. TF_ENABLE_ONEDNN_OPTS wins when it is set.",
         without_fit="ignored",
         inherited="without_recipe",
         choices=("auto", "on", "off"),

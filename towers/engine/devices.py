@@ -14,18 +14,21 @@ from towers.engine.gpu_support import (
     support_problem,
 )
 from towers.errors import InputError
+from towers.system.memory import physical_bytes
 
 logger = logging.getLogger(__name__)
 
 HOST = "/cpu:0"
 SPREAD = "spread"
+_MOST_CPU_TOWERS, _BYTES_PER_CPU_TOWER = 8, 3 * 2**30
 
 
 @dataclass(frozen=True)
 class Placement:
     """The towers' devices, the variables' device, and the GPU numbers behind /gpu:0, ...
 
-    With `spread`, the weights live on the towers, and `controller` is the host.
+    With `spread`, the weights live on the towers, and `controller` is the host. `follows_cores`
+    says that no flag named these CPU towers.
     """
 
     towers: tuple[str, ...]
@@ -33,6 +36,7 @@ class Placement:
     gpus: tuple[int, ...] = ()
     intra_op_threads: int = 1
     spread: bool = False
+    follows_cores: bool = False
 
     @property
     def variable_devices(self) -> tuple[str, ...]:
@@ -59,10 +63,11 @@ class Placement:
         return config
 
 
-def place(config: DeviceConfig) -> Placement:
+def place(config: DeviceConfig, cpu_towers: int = 1) -> Placement:
     """Choose the devices that `config` asks for, and keep TensorFlow off all other GPUs.
 
-    A listed GPU that is absent is an error. Call this before anything runs in TensorFlow.
+    A listed GPU that is absent is an error. With neither a list nor a GPU, there are `cpu_towers`
+    towers. Call this before anything runs in TensorFlow.
     """
     wanted = config.train_gpu_list
     listed = _find_gpus(wanted) if config.device_type == "gpu" else ()
@@ -75,13 +80,21 @@ def place(config: DeviceConfig) -> Placement:
         tf.config.experimental.enable_tensor_float_32_execution(uses_tf32)
         towers = tuple(f"/gpu:{gpus.index(gpu)}" for gpu in listed)
     else:
-        towers = tuple(f"/cpu:{index}" for index in range(len(wanted or (0,))))
+        count = cpu_towers if wanted is None else max(len(wanted), 1)
+        towers = tuple(f"/cpu:{index}" for index in range(count))
     # All CPU towers share one pool. With one tower per core, each does best on a single thread.
-    threads = config.intra_op_threads or (1 if not gpus and len(towers) >= _cores() else _cores())
+    # A trained model keeps all the threads, since it may be given one example at a time.
+    has_tower_per_core = not gpus and len(towers) >= _cores() and isinstance(config, TrainConfig)
+    threads = config.intra_op_threads or (1 if has_tower_per_core else _cores())
     name = config.controller or (SPREAD if gpus else "")
     spread = name == SPREAD and len(towers) > 1
     controller = _controller("" if name == SPREAD else name, towers)
-    return Placement(towers, controller, gpus, threads, spread)
+    return Placement(towers, controller, gpus, threads, spread, wanted is None and not gpus)
+
+
+def most_cpu_towers() -> int:
+    """Towers side by side use the cores better than threads within an op, but each needs memory."""
+    return max(1, min(_cores(), _MOST_CPU_TOWERS, physical_bytes() // _BYTES_PER_CPU_TOWER))
 
 
 def _find_gpus(wanted: tuple[int, ...] | None) -> tuple[int, ...]:

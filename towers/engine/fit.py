@@ -11,13 +11,13 @@ from towers.config.training import TrainConfig
 from towers.engine.checks.agreement import check_workers_agree
 from towers.engine.checks.length import check_ended_data, check_learning_rate, check_length
 from towers.engine.cluster import Cluster
-from towers.engine.devices import HOST, Placement, place
+from towers.engine.devices import HOST
 from towers.engine.evaluation.evaluator import Evaluator
 from towers.engine.failures import explaining_disk_errors
 from towers.engine.graph import TrainingGraph
 from towers.engine.inputs.queues import running_queues
-from towers.engine.inputs.sampler import Layout
 from towers.engine.jobs import Job
+from towers.engine.layout import resolve_layout
 from towers.engine.loop import Hook, Loop
 from towers.engine.reporting.reports import Reports
 from towers.engine.reporting.status import keeping_status
@@ -28,7 +28,6 @@ from towers.runs.checkpoints.names import name_at
 from towers.runs.directory import RunDirectory
 from towers.runs.launch import Launch
 from towers.runs.result import Result
-from towers.system import onednn
 from towers.system.logs import keeping_run_log
 
 logger = logging.getLogger(__name__)
@@ -46,11 +45,10 @@ def fit(
     with launch.holding_run(), contextlib.ExitStack() as stack:
         # 1. Resolve what the flags leave to the devices and to the starting weights.
         config = launch.settings.part(TrainConfig)
-        placement = place(config)
+        placement, layout = resolve_layout(launch)
         if config.deterministic:
             stack.enter_context(deterministic_ops())
         cluster = Cluster(launch.workers, config.worker_timeout, placement.variable_devices[0])
-        placement, layout = _resolve_batch(launch, placement, cluster)
         launch.check_flags()
         if weights := starting_weights.for_launch(launch):
             launch.settings = launch.settings.with_pretrained_flags(weights)
@@ -134,29 +132,3 @@ def _finish(
     run.note_early_stop(step)
     best = run.best.evaluations.rows()[-1]
     return Result(run, step, run.best.path / name_at(best["step"]), values, best, best)
-
-
-def _resolve_batch(
-    launch: Launch, placement: Placement, cluster: Cluster
-) -> tuple[Placement, Layout]:
-    """Settle the global batch, the thread count and oneDNN. A resume keeps all three."""
-    config, earlier = launch.settings.part(TrainConfig), launch.earlier
-    batch, towers = config.global_batch_size, len(placement.towers)
-    shard_size = config.batch_size_per_gpu or max(batch // (towers * cluster.size), 1)
-    if earlier:
-        batch = batch or earlier.flags.get("global_batch_size", 0)
-        if threads := config.intra_op_threads or earlier.devices.get("intra_op_threads"):
-            placement = dataclasses.replace(placement, intra_op_threads=threads)
-        shards, rest = divmod(batch, shard_size * cluster.size)
-        if not rest and shards % towers:
-            towers = max(count for count in range(1, towers) if shards % count == 0)
-            logger.warning("Using %d of the towers, to keep the global batch of %d.", towers, batch)
-            placement = dataclasses.replace(placement, towers=placement.towers[:towers])
-    layout = Layout.of(batch, shard_size, towers, cluster.size, cluster.index)
-    launch.settings = launch.settings.replace(
-        global_batch_size=layout.global_batch_size,
-        onednn=config.onednn
-        if placement.gpus
-        else onednn.setting_to_store(config.onednn, shard_size),
-    )
-    return placement, layout

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from towers.compat import tf
+from towers.compat.onednn import speed_up_lone_images
+from towers.compat.shared_constants import GraphWithSharedConstants
 from towers.config.training import TrainConfig
 from towers.engine.cluster import Cluster
 from towers.engine.devices import HOST, Placement
@@ -61,7 +63,9 @@ class TrainingGraph:
             )
         self._placer = VariablePlacer(placement.variable_devices, share_plain=True, cache=not later)
 
-        with collector_paused(), tf.Graph().as_default() as self.graph:
+        is_plain = job.is_users_model or placement.gpus or config.xla
+        self.graph = tf.Graph() if is_plain else GraphWithSharedConstants()
+        with collector_paused(), self.graph.as_default():
             # An initialiser is seeded by this and by the number of random ops made before it, so
             # the initial weights do not depend on the batch layout.
             # A stateful op must not repeat the draws of another worker or of an earlier launch.
@@ -87,7 +91,6 @@ class TrainingGraph:
             self.trainer = self._build_trainer(towers, first, later)
             if cluster.size > 1:
                 self._broadcast = cluster.broadcast(tf.global_variables())
-        self.graph.finalize()
         self.fingerprints = {}
         if job.is_users_model:
             rates = [m.learning_rate for m in (first, *later) if not callable(m.learning_rate)]
@@ -95,6 +98,9 @@ class TrainingGraph:
             self.fingerprints = fingerprint_graph(
                 self.trainer.updates, context, (job.extras, rates)
             )
+        if layout.shard_size == 1 and not (placement.gpus or config.xla):
+            speed_up_lone_images(self.graph)
+        self.graph.finalize()
         if random_ops := stateful_random_ops(ancestors(towers[0].losses.values())):
             logger.warning(
                 "The model uses stateful random ops (%s), so a resume will not be exact. "

@@ -22,6 +22,7 @@ from towers.engine.inputs.sampler import Layout
 from towers.engine.reporting.reports import Reports
 from towers.engine.trainer import Trainer
 from towers.errors import Interrupted, RunError, raise_interrupted, some_of
+from towers.system.memory import give_back_freed
 
 logger = logging.getLogger(__name__)
 
@@ -136,6 +137,7 @@ class Loop:
         seconds = time.perf_counter() - began
         if is_first:
             self.after_first_step()
+            give_back_freed()
         self.reports.add(self.session, values, seconds=seconds, wait=wait, summaries=summaries)
         if trace:
             self.reports.add_trace(step + 1, trace["run_metadata"])

@@ -156,17 +156,27 @@ class Trainer:
     ) -> int:
         """Set every variable from the run's checkpoint, or as a new run starts. Return the step."""
         with explained():
-            self._writer.saved_step = self._restorer.restore(session, launch.read_checkpoint())
-            if launch.is_new:
-                self._restorer.load(session, initial_values())
+            if checkpoint := launch.read_checkpoint():
+                self._writer.saved_step = self._restorer.restore(session, checkpoint)
+                return self._writer.saved_step
+            values = dict(initial_values() if launch.is_new else {})
+
+            def read_fresh(variable: Any) -> np.ndarray:
+                if variable.op.name in values:
+                    return values[variable.op.name]
+                session.run(variable.initializer)
+                return session.run(variable)
+
             if weights:
                 variables, metadata = self.model_variables, launch.record.metadata
-                values = matching.with_rows_by_name(
-                    weights, variables, self.config, named_rows, metadata, session.run
+                moved = matching.with_rows_by_name(
+                    weights, variables, self.config, named_rows, metadata, read_fresh
                 )
-                weights = dataclasses.replace(weights, values=values)
-                self._restorer.load(session, matching.match(weights, variables, self.config))
-        return self.saved_step or 0
+                weights = dataclasses.replace(weights, values=moved)
+                values |= matching.match(weights, variables, self.config)
+            self._restorer.initialize(session, values)
+        self._writer.saved_step = None
+        return 0
 
     def begin(self, session: Any, launch: Launch, step: int) -> None:
         """Make the launch's first writes. A branch gets a checkpoint of its own at once."""

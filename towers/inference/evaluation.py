@@ -5,7 +5,7 @@ from pathlib import Path
 
 from towers.config.commands import EvalConfig
 from towers.config.training import DeviceConfig
-from towers.engine.devices import place
+from towers.engine.devices import most_cpu_towers, place
 from towers.engine.evaluation.scoring import TaskScorer
 from towers.engine.inputs import task_data
 from towers.errors import InputError
@@ -20,7 +20,7 @@ def evaluate(trained: Trained, config: EvalConfig, output: Path | None) -> Json:
             f"{trained.run} stores its outputs but not its loss, so it cannot be scored here. Give "
             "`eval_data` to towers.fit, or compare its predictions yourself."
         )
-    task, placement = trained.task, place(trained.settings.part(DeviceConfig))
+    task, placement = trained.task, place(trained.settings.part(DeviceConfig), most_cpu_towers())
     if name := config.eval_data:
         data = task_data.read(task, "eval_data", name, config.eval_images, config.label_format)
     else:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from towers.config.training import DeviceConfig
-from towers.engine.devices import place
+from towers.engine.devices import most_cpu_towers, place
 from towers.engine.evaluation.scoring import TaskRunner
 from towers.inference.trained import Trained
 from towers.task import Json
@@ -13,7 +13,7 @@ from towers.task import Json
 class Predictor:
     def __init__(self, trained: Trained, devices: DeviceConfig) -> None:
         self.task = trained.task
-        self.runner = TaskRunner(self.task, place(devices), with_losses=False)
+        self.runner = TaskRunner(self.task, place(devices, most_cpu_towers()), with_losses=False)
         self.runner.inference.load(trained.weights.values, trained.weights.source)
 
     def predict(self, inputs: Sequence[Any]) -> tuple[list[Json], list[tuple[Any, Any]]]:

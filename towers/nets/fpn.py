@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from towers.compat import is_op_determinism_enabled, slim, tf
 from towers.nets.layers import layer_variables
-from towers.ops import winograd
 from towers.ops.accelerators import is_on_gpu
+from towers.ops.winograd import Convolver, is_large
 from towers.task import Tensor
 
 
@@ -25,18 +25,16 @@ def fpn(
             above = merged
             shape = [3, 3, channels, channels]
             kernel, bias = layer_variables(f"output{number}", shape, initializer, merged.dtype)
-            levels.insert(0, convolve_level(merged, kernel, bias, number - 2, training, input_size))
+            convolver = convolver_for(number - 2, channels, training, input_size)
+            levels.insert(0, tf.nn.bias_add(convolver(merged, kernel), bias))
     return [*levels, levels[-1][:, ::2, ::2]]
 
 
-def convolve_level(
-    features: Tensor, kernel: Tensor, bias: Tensor, level: int, training: bool, input_size: int = 0
-) -> Tensor:
-    """Convolve the pyramid's map number `level`, counted from the finest."""
+def convolver_for(level: int, channels: int, training: bool, input_size: int) -> Convolver:
+    """Return the convolution for the pyramid's map number `level`, counted from the finest."""
+    side = input_size / (4 << level)
     # The two finest levels hold 94% of the cells. The others gain only on large images.
-    if (training and level < 2) or winograd.is_large(input_size / (4 << level), features.shape[-1]):
-        return tf.nn.bias_add(winograd.convolve(features, kernel), bias)
-    return tf.nn.bias_add(tf.nn.conv2d(features, kernel, 1, "SAME"), bias)
+    return Convolver(side, channels, is_wanted=(training and level < 2) or is_large(side, channels))
 
 
 def _doubled(features: Tensor, shape: Tensor) -> Tensor:

@@ -44,8 +44,7 @@ def resnet(
         net = _pool(tf.nn.relu(stem(inputs, flags.width, 7, 2, "conv1")), style)
         for block, units in enumerate(UNITS[flags.backbone][:stages], 1):
             depth = flags.width << (block - 1)
-            is_large = winograd.is_large(input_size / (2 << block), depth)
-            conv = ConvNorm(flags, mode, block, large_maps=is_large)
+            conv = ConvNorm(flags, mode, block, side=input_size / (2 << block))
             for unit in range(1, units + 1):
                 stride = 2 if block > 1 and unit == 1 else 1
                 if style == "slim" and stride == 2:
@@ -62,14 +61,19 @@ class ConvNorm:
     """A convolution and its batch norm in one block of a ResNet. The stem is block 0.
 
     The output has sides of ceil(side / stride). Batch norm that is not trained is a fixed scale
-    and shift.
+    and shift. `side` is the usual short side of the block's maps, if that is known.
     """
 
-    def __init__(self, flags: BackboneFlags, mode: Mode, block: int, large_maps: bool = False):
+    def __init__(self, flags: BackboneFlags, mode: Mode, block: int, side: float = 0) -> None:
         self.trainable = block >= flags.frozen_stages
         self.train_batch_norm = self.trainable and mode.training and flags.train_batch_norm
         self.decay = flags.batch_norm_decay
-        self.training, self.large_maps = mode.training, large_maps
+        depth = flags.width << max(block - 1, 0)
+        is_large = winograd.is_large(side, depth)
+        gains = is_large or (mode.training and depth <= _DEEPEST_LARGE_MAP)
+        self._convolver = winograd.Convolver(side, depth, is_wanted=gains)
+        # Where the kernels are larger than the maps, scaling the outputs is less work.
+        self._scales_outputs = mode.training and block > 2 and not is_large
         # "tensorpack_same" pads as TensorFlow's SAME does on even sides: less before than after.
         self.shifted = flags.backbone_style == "tensorpack_same" and flags.backbone in UNITS
 
@@ -97,16 +101,21 @@ class ConvNorm:
                     scope="BatchNorm",
                 )
             scale, shift = _fixed_batch_norm(depth)
-            outputs = self._convolve(inputs, tf.cast(kernel * scale, inputs.dtype), stride)
+            if self._scales_outputs and inputs.dtype == tf.float32:
+                outputs = self._convolve(inputs, kernel, stride) * scale
+            else:
+                with tf.control_dependencies([inputs]):  # Or all kernels are copied at the start.
+                    kernel = tf.cast(kernel * scale, inputs.dtype)
+                outputs = self._convolve(inputs, kernel, stride)
             return tf.nn.bias_add(outputs, tf.cast(shift, inputs.dtype))
 
     def _convolve(self, inputs: Tensor, kernel: Tensor, stride: int) -> Tensor:
-        size, _, _, depth = kernel.shape.as_list()
-        if stride == 1 and (self.large_maps or (self.training and depth <= _DEEPEST_LARGE_MAP)):
-            return winograd.convolve(inputs, kernel)
+        if stride == 1:
+            return self._convolver(inputs, kernel)
+        size = kernel.shape.as_list()[0]
         before = size // 2 - self.shifted
         pads = [before, size - 1 - before]
-        padding = "SAME" if stride == 1 or size == 1 else [[0, 0], pads, pads, [0, 0]]
+        padding = "SAME" if size == 1 else [[0, 0], pads, pads, [0, 0]]
         return tf.nn.conv2d(inputs, kernel, stride, padding)
 
 

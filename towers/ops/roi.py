@@ -28,8 +28,7 @@ class Pyramid:
         self._batch, self._heights, self._widths = shapes[0, 0], shapes[:, 1], shapes[:, 2]
         self._cells = self._heights * self._widths
         self._starts = tf.cumsum(self._cells, exclusive=True)
-        rows = [tf.reshape(level, [-1, self.channels]) for level in maps]
-        self._table = tf.cast(tf.concat(rows, 0), tf.float32)
+        self._table: Tensor = None
 
     def level_for(self, boxes: Tensor, finest_size: float, levels: int) -> Tensor:
         """Choose level 0 for sides below twice `finest_size`, and one more per doubling."""
@@ -53,7 +52,7 @@ class Pyramid:
             return self._align_for_onnx(boxes[0], levels[0], size, samples)
         first_row, heights, widths = self._locate(levels)
         scale = tf.gather(1 / np.array(self.strides, np.float32), levels)[..., None]
-        x1, y1, x2, y2 = tf.unstack(tf.reshape(tf.stop_gradient(boxes) * scale, [-1, 4]), 4, 1)
+        x1, y1, x2, y2 = tf.unstack(tf.reshape(boxes * scale, [-1, 4]), 4, 1)
         taps = partial(_fixed_taps, samples=samples) if samples else _adaptive_taps
         ys, xs = taps(y1, y2, heights, size), taps(x1, x2, widths, size)
         ys = ys._replace(cells=first_row[:, None, None] + ys.cells * widths[:, None, None])
@@ -61,7 +60,8 @@ class Pyramid:
         count = tf.size(first_row) * size * size
         # The fixed grid of 2 x 2 samples has 16 entries per bin. Adaptive grids get twice that.
         entries = most_rois * size * size * (4 * samples**2 or 32)
-        pooled = sparse_product(tf.stack([bins, cells], 1), weights, count, self._table, entries)
+        table, weights = self._table_after(boxes), tf.stop_gradient(weights)
+        pooled = sparse_product(tf.stack([bins, cells], 1), weights, count, table, entries)
         return tf.reshape(pooled, [-1, size * size * self.channels])
 
     def neighbourhoods(self, cells: Tensor) -> Tensor:
@@ -76,8 +76,18 @@ class Pyramid:
         dy, dx = np.mgrid[-1:2, -1:2].reshape(2, 9).astype(np.int64)
         y, x = within // widths + dy, within % widths + dx
         inside = (y >= 0) & (y < heights) & (x >= 0) & (x < widths)
-        rows = tf.gather(self._table, (first_row + y * widths + x) * tf.cast(inside, tf.int64))
+        rows = tf.gather(
+            self._table_after(cells), (first_row + y * widths + x) * tf.cast(inside, tf.int64)
+        )
         return tf.reshape(rows * tf.cast(inside, tf.float32)[..., None], [-1, 9 * self.channels])
+
+    def _table_after(self, first_use: Tensor) -> Tensor:
+        """The table is a copy of the maps, so it is made no sooner than it is needed."""
+        if self._table is None:
+            rows = [tf.reshape(level, [-1, self.channels]) for level in self.maps]
+            with tf.control_dependencies([first_use]):
+                self._table = tf.cast(tf.concat(rows, 0), tf.float32)
+        return self._table
 
     def _align_for_onnx(self, boxes: Tensor, levels: Tensor, size: int, samples: int) -> Tensor:
         pooled = []

@@ -7,6 +7,7 @@ It rounds differently from the plain convolution, by about 5e-6, so exports use 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from towers.task import Tensor
 _TILE, _PATCH = 4, 6
 # With fewer channels, the transforms cost more than they save.
 _FORWARD_CHANNELS, _BACKWARD_CHANNELS = 64, 32
+_VALUES_IN_A_PART = 1_500_000
 # Where polynomials are evaluated; infinity is the sixth point.
 _POINTS = np.array([0, 1, -1, 0.5, -2])
 
@@ -33,58 +35,81 @@ _FROM_PATCH, _FROM_KERNEL, _FROM_TILE = (
 
 
 def is_large(side: float, channels: int) -> bool:
-    """Say whether maps with about this short side have enough cells to gain from `convolve`."""
+    """Say whether maps with about this short side have enough cells to gain from Winograd."""
     return side >= max(24, 1.5 * channels**0.5)
 
 
-def convolve(inputs: Tensor, kernel: Tensor) -> Tensor:
-    """Return `tf.nn.conv2d(inputs, kernel, 1, "SAME")`, for maps with more cells than channels.
+class Convolver:
+    """Convolves maps that all have the same batch size, height and width, and so the same tiles.
 
-    The result differs by about 5e-6 of its largest value. An export gets TensorFlow's own kernel,
-    as does any convolution for which that is as fast.
+    Given their usual short `side` and their `channels`, it takes large maps a part at a time,
+    since the intermediates are more than twice the size of the map. Unless Winograd's method
+    `is_wanted`, this is the plain convolution.
     """
-    channels = min(kernel.shape.as_list()[2:])
-    if kernel.shape[:2] != (3, 3) or channels < _BACKWARD_CHANNELS or not suits_cpu(inputs):
-        return tf.nn.conv2d(inputs, kernel, 1, "SAME")
 
-    @tf.custom_gradient
-    def multiply(maps: Tensor, weights: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        def gradients(upstream: Tensor) -> list[Tensor]:
-            # The input's gradient is a convolution too, by the flipped kernel. The kernel's
-            # gradient uses the same patches, so nothing large is kept from the forward pass.
-            flipped = _FROM_KERNEL[:, ::-1]
-            patches = tiling.patches(tf.ensure_shape(upstream, outputs.shape))
-            with tf.control_dependencies([patches]):  # One large intermediate at a time.
-                tiles = tiling.tiles(maps)
-            pairs = tf.matmul(tiles, patches, transpose_a=True)
-            kernel_gradient = tf.reshape(_transform(flipped.T, pairs), kernel.shape)
-            with tf.control_dependencies([kernel_gradient]):
-                transformed = _transform(flipped, weights)
-            products = tf.matmul(patches, transformed, transpose_b=True)
-            return [tiling.assemble(products), kernel_gradient]
+    def __init__(self, side: float = 0, channels: int = 0, is_wanted: bool = True) -> None:
+        self._is_wanted = is_wanted
+        self._parts = max(1, round(side**2 * channels / _VALUES_IN_A_PART))
+        self._tiling: _Tiling | None = None
 
-        if channels < _FORWARD_CHANNELS:
-            outputs = tf.nn.conv2d(maps, weights, 1, "SAME")
-        else:
-            products = tf.matmul(tiling.patches(maps), _transform(_FROM_KERNEL, weights))
-            outputs = tiling.assemble(products)
-        return outputs, gradients
+    def __call__(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        """Return `tf.nn.conv2d(inputs, kernel, 1, "SAME")`, for maps with more cells than channels.
 
-    with tf.name_scope("winograd"):
-        tiling = _Tiling(inputs)
-        return multiply(inputs, tf.convert_to_tensor(kernel))
+        The result differs by about 5e-6 of its largest value. An export gets TensorFlow's own
+        kernel, as does any convolution for which that is as fast.
+        """
+        if not self._gains(inputs, kernel, _BACKWARD_CHANNELS):
+            return tf.nn.conv2d(inputs, kernel, 1, "SAME")
+
+        @tf.custom_gradient
+        def multiply(maps: Tensor, weights: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+            outputs = self.then(maps, weights, lambda outputs: outputs)
+            return outputs, lambda upstream: _backward(
+                tiling, maps, weights, tf.ensure_shape(upstream, outputs.shape)
+            )
+
+        with tf.name_scope("winograd"):
+            tiling = self._tiling_of(inputs)
+            return multiply(inputs, tf.convert_to_tensor(kernel))
+
+    def then(self, inputs: Tensor, kernel: Tensor, per_cell: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return `per_cell(self(inputs, kernel))`, without ever holding the whole convolution.
+
+        `per_cell` must treat each cell on its own. Use this only where no gradient is needed.
+        """
+        if not self._gains(inputs, kernel, _FORWARD_CHANNELS):
+            return per_cell(tf.nn.conv2d(inputs, kernel, 1, "SAME"))
+        tiling, cells, done = self._tiling_of(inputs), _cells(inputs), list[Tensor]()
+        # Control dependencies keep one large intermediate alive at a time. Without them, every
+        # layer's kernel would be transformed, to four times its size, before the first layer runs.
+        with tf.control_dependencies([cells]):
+            kernel = _transform(_FROM_KERNEL, kernel)
+        for indices in tiling.patches:
+            with tf.control_dependencies(done[-1:]):
+                patches = _transform(_FROM_PATCH, tf.gather(cells, indices))
+            done.append(per_cell(_to_tiles(tf.matmul(patches, kernel))))
+        return tiling.assemble(done)
+
+    def _tiling_of(self, maps: Tensor) -> "_Tiling":
+        self._tiling = self._tiling or _Tiling(maps, self._parts)
+        return self._tiling
+
+    def _gains(self, inputs: Tensor, kernel: Tensor, least_channels: int) -> bool:
+        is_wide = min(kernel.shape.as_list()[2:]) >= least_channels
+        return self._is_wanted and kernel.shape[:2] == (3, 3) and is_wide and suits_cpu(inputs)
 
 
 class _Tiling:
-    """Moves between maps [B, H, W, C] and the transformed [36, tiles, C].
+    """Where the patches and tiles of maps [B, H, W, C] lie, as indices of cells.
 
-    Every move copies whole cells by index, which is far faster than slicing and transposing.
+    Copying whole cells by index is far faster than slicing and transposing. `patches` has an
+    array [36, tiles] for each part, and `tiles` one of [16, tiles].
     """
 
-    def __init__(self, maps: Tensor) -> None:
+    def __init__(self, maps: Tensor, parts: int) -> None:
         self._shape = maps.shape[:3]
         shape = tf.shape(maps)[:3]
-        # Cells count from 1. Places outside the map get 0, which `_read` makes a row of zeros.
+        # Cells count from 1. Places outside the map get 0, which `_cells` makes a row of zeros.
         cells = tf.reshape(tf.range(1, tf.reduce_prod(shape) + 1), shape)
         overhang = (-shape % _TILE)[:, None] * np.array([[0, 0], [0, 1], [0, 1]], np.int32)
         cells = tf.pad(cells, overhang + np.array([[0, 0], [1, 1], [1, 1]], np.int32))
@@ -92,33 +117,57 @@ class _Tiling:
             cells[..., None], [1, _PATCH, _PATCH, 1], [1, _TILE, _TILE, 1], [1] * 4, "VALID"
         )
         grid, count = tf.shape(patches)[:3], tf.size(patches) // _PATCH**2
-        # An empty tile makes the count odd. Rows that are a power of two apart compete for the
+        # Empty tiles make a part's length odd. Rows that are a power of two apart compete for the
         # same cache lines, which halves the speed of the transforms.
-        spare = 1 - count % 2
-        patches = tf.pad(tf.reshape(patches, [-1, _PATCH**2]), [[0, spare], [0, 0]])
-        self._patch_cells = tf.transpose(patches)
-        inner = np.arange(_PATCH**2).reshape(_PATCH, _PATCH)[1:-1, 1:-1]
-        self._tile_cells = tf.gather(self._patch_cells, inner.ravel())
-        rows = tf.range(_TILE**2)[:, None] * (count + spare) + tf.range(count)
+        length = (count + (parts - 1)) // (2 * parts) * 2 + 1
+        spare = [[0, parts * length - count], [0, 0]]
+        patches = tf.reshape(tf.pad(tf.reshape(patches, [count, -1]), spare), [parts, length, -1])
+        self.patches = tf.unstack(tf.transpose(patches, [0, 2, 1]), parts)
+        inner = np.arange(_PATCH**2).reshape(_PATCH, _PATCH)[1:-1, 1:-1].ravel()
+        self.tiles = [tf.gather(part, inner) for part in self.patches]
+        tiles = tf.range(count)
+        rows = (tiles // length * _TILE**2 + np.arange(_TILE**2)[:, None]) * length + tiles % length
         rows = tf.reshape(rows, grid * np.array([_TILE**2, 1, 1], np.int32))
         self._sources = tf.batch_to_space_nd(rows, [_TILE, _TILE], overhang[1:])
 
-    def patches(self, maps: Tensor) -> Tensor:
-        return _transform(_FROM_PATCH, _read(maps, self._patch_cells))
-
-    def tiles(self, maps: Tensor) -> Tensor:
-        return _transform(_FROM_TILE, _read(maps, self._tile_cells))
-
-    def assemble(self, products: Tensor) -> Tensor:
-        channels = products.shape[-1]
-        rows = tf.reshape(_transform(_FROM_TILE.T, products), [-1, channels])
+    def assemble(self, parts: list[Tensor]) -> Tensor:
+        """Join the parts' tiles, each [1, 16, tiles, C], into maps."""
+        channels = parts[0].shape[-1]
+        rows = tf.reshape(tf.concat(parts, 0), [-1, channels])
         return tf.ensure_shape(tf.gather(rows, self._sources), [*self._shape, channels])
 
 
-def _read(maps: Tensor, cells: Tensor) -> Tensor:
+def _backward(tiling: _Tiling, maps: Tensor, weights: Tensor, upstream: Tensor) -> list[Tensor]:
+    """The input's gradient is a convolution too, by the flipped kernel.
+
+    The kernel's gradient uses the same patches, so nothing large is kept from the forward pass.
+    """
+    flipped, changes = _FROM_KERNEL[:, ::-1], _cells(upstream)
+    with tf.control_dependencies([changes]):
+        cells, kernel = _cells(maps), _transform(flipped, weights)
+    done, pairs = list[Tensor](), None
+    for patch_indices, tile_indices in zip(tiling.patches, tiling.tiles, strict=True):
+        with tf.control_dependencies(done[-1:]):
+            patches = _transform(_FROM_PATCH, tf.gather(changes, patch_indices))
+        with tf.control_dependencies([patches]):
+            tiles = _transform(_FROM_TILE, tf.gather(cells, tile_indices))
+        product = tf.matmul(tiles, patches, transpose_a=True)
+        pairs = product if pairs is None else pairs + product
+        with tf.control_dependencies([pairs]):
+            done.append(_to_tiles(tf.matmul(patches, kernel, transpose_b=True)))
+    kernel_gradient = tf.reshape(_transform(flipped.T, pairs), weights.shape)
+    with tf.control_dependencies([kernel_gradient]):
+        return [tiling.assemble(done), kernel_gradient]
+
+
+def _to_tiles(products: Tensor) -> Tensor:
+    flat = tf.matmul(_FROM_TILE.T, tf.reshape(products, [_PATCH**2, -1]))
+    return tf.reshape(flat, [1, _TILE**2, -1, products.shape[-1]])
+
+
+def _cells(maps: Tensor) -> Tensor:
     channels = maps.shape[-1]
-    rows = tf.concat([tf.zeros([1, channels]), tf.reshape(maps, [-1, channels])], 0)
-    return tf.gather(rows, cells)
+    return tf.concat([np.zeros([1, channels], np.float32), tf.reshape(maps, [-1, channels])], 0)
 
 
 def _transform(matrix: np.ndarray, values: Tensor) -> Tensor:

@@ -1,14 +1,11 @@
 """Whether TensorFlow uses oneDNN's CPU kernels. This is decided here, and nowhere else.
 
 The choice is made once, before TensorFlow loads, and holds for the whole process. oneDNN speeds up
-batches, but convolves a batch of one example about a hundred times more slowly.
+batches of images, and gains nothing on single ones.
 """
 
-import logging
 import os
 import sys
-
-logger = logging.getLogger(__name__)
 
 _VARIABLE = "TF_ENABLE_ONEDNN_OPTS"
 
@@ -30,14 +27,8 @@ def may_be_on() -> bool:
     return os.environ.get(_VARIABLE, "").lower() not in ("0", "false")
 
 
-def setting_to_store(setting: str, shard_size: int) -> str:
+def setting_to_store(setting: str) -> str:
     """Return the --onednn under which a resume gets the same kernels, and so the same rounding."""
-    if may_be_on() and shard_size == 1:
-        logger.warning(
-            "oneDNN may be on, and can be 100 times slower on shards of one example. Set "
-            "%s=0 or --onednn=off.",
-            _VARIABLE,
-        )
     if _VARIABLE not in os.environ:
         return setting
     return "on" if may_be_on() else "off"

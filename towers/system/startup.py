@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from towers.system import onednn
+from towers.system import memory, onednn
 
 _KERAS_PRELOAD = "keras.src.optimizers"  # TensorFlow goes on without it if this import fails.
 _NOISE = re.compile(
@@ -20,7 +20,7 @@ def load_tensorflow(onednn_setting: str = "auto", has_batches: bool = False) -> 
     """Import TensorFlow quietly, after choosing oneDNN. It opens no GPU until `place` asks."""
     onednn.choose(onednn_setting, has_batches)
     if not onednn.may_be_on():
-        _pool_cpu_memory()
+        memory.pool_tensors()
     is_first_import = "tensorflow" not in sys.modules
     with quiet_tensorflow(), collector_paused(), _keras_deferred():
         from towers.compat import tf
@@ -41,14 +41,6 @@ def _keras_deferred() -> Iterator[None]:
     finally:
         if modules[_KERAS_PRELOAD] is None:
             del modules[_KERAS_PRELOAD]
-
-
-def _pool_cpu_memory() -> None:
-    """Reuse freed tensors, as oneDNN does. With malloc, large ones page-fault at each step."""
-    megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    # The pool's own limit is 64 GB, whatever the machine has.
-    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(max(megabytes, 2**16)))
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from towers.compat import tf
+from towers.compat.onednn import speed_up_lone_images
 from towers.engine.devices import Placement
 from towers.engine.failures import explained
 from towers.engine.gpu_support import choose_autotuning
@@ -18,6 +19,8 @@ from towers.engine.sharing.graph_collections import TowerCollections, ancestors
 from towers.engine.sharing.variable_placer import VariablePlacer
 from towers.errors import InputError
 from towers.runs.checkpoints.variables import Loader, describe_mismatches
+from towers.system.memory import give_back_freed
+from towers.system.startup import collector_paused
 from towers.task import Tensor
 
 T = TypeVar("T")
@@ -34,16 +37,16 @@ class Inference:
     def __init__(self, build: Callable[[], tuple[Any, Any]], placement: Placement) -> None:
         self._free: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
         self._threads = len(placement.towers) + 1  # One more, to load while the others compute.
-        with tf.Graph().as_default() as graph:
+        self._has_run = False
+        with collector_paused(), tf.Graph().as_default() as graph:
             tf.set_random_seed(0)  # Op determinism refuses an initialiser without a seed.
             collections = TowerCollections()
             placer = VariablePlacer(placement.variable_devices, share_plain=True)
             for index, device in enumerate(placement.towers):
-                with (
-                    collections.next_tower(),
-                    tower_scope(index, device, placer, training=False),
-                ):
-                    self.last_tower = build()
+                # A Session can run one tower on several threads, which is as good as a copy.
+                if index == 0 or not placement.follows_cores:
+                    with collections.next_tower(), tower_scope(index, device, placer, False):
+                        self.last_tower = build()
                 self._free.put(self.last_tower)
                 if running_values := tf.get_collection(tf.GraphKeys.METRIC_VARIABLES):
                     self._threads = 1
@@ -51,6 +54,8 @@ class Inference:
             self._running_values = {variable.op for variable in running_values}
             self._loader = Loader(tf.global_variables())
             self._initializers = [tf.local_variables_initializer(), tf.tables_initializer()]
+        if not placement.gpus:
+            speed_up_lone_images(graph)
         graph.finalize()
         choose_autotuning(graph)
         self.session = tf.Session(graph=graph, config=placement.session_config())
@@ -85,6 +90,9 @@ class Inference:
                 return self.session.run(outputs, pair_up(placeholders, batch))
         finally:
             self._free.put(tower)
+            if not self._has_run:
+                self._has_run = True
+                give_back_freed()
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Call `function`, which may call `run`, on enough threads to keep every tower busy."""

@@ -8,7 +8,7 @@ import numpy as np
 from PIL.Image import Image
 from tqdm import tqdm
 
-from towers.compat import onednn, tf
+from towers.compat import tf
 from towers.engine.devices import HOST, Placement
 from towers.engine.evaluation.inference import Inference
 from towers.engine.inputs.indexed import load_batch
@@ -47,7 +47,6 @@ class TaskRunner:
     def __init__(self, task: Task, placement: Placement, with_losses: bool) -> None:
         self._task, self._with_losses = task, with_losses
         self._predicts = task.can("predict") or not with_losses
-        self._pads_lone_example = not placement.gpus and onednn.is_on()
         self.inference = Inference(self._build, placement)
         if with_losses:
             outputs, losses = self.inference.last_tower[1]
@@ -105,11 +104,7 @@ class TaskRunner:
         return batch, (outputs, losses)
 
     def _run_batch(self, examples: list[Any]) -> tuple[list[Any], Json]:
-        batch = load_batch(self._task, examples, None)
-        if len(examples) == 1 and self._pads_lone_example:
-            # oneDNN convolves a batch of one a hundred times slower than a batch of two.
-            batch = {name: np.concatenate([array, array]) for name, array in batch.items()}
-        outputs, losses = self.inference.run(batch)
+        outputs, losses = self.inference.run(load_batch(self._task, examples, None))
         return [
             self._task.decode(example, {name: array[row] for name, array in outputs.items()})
             for row, example in enumerate(examples)

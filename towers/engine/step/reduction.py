@@ -169,9 +169,12 @@ def _regularize(
     if (decay := config.weight_decay) and config.optimizer != "adamw":
         decayed = decayed_variables(pairs, config.decayed_variables)
         weights = [_read_in_place(variable) for variable in decayed]
-        terms.append(
-            [(gradients.scale(w, decay), v) for w, v in zip(weights, decayed, strict=True)]
-        )
+        gradient_of, decays = {variable.ref(): gradient for gradient, variable in pairs}, []
+        for weight, variable in zip(weights, decayed, strict=True):
+            # Without the wait, a copy of all the weights would be held through the whole step.
+            with tf.control_dependencies([gradient_of[variable.ref()]]):
+                decays.append((gradients.scale(weight, decay), variable))
+        terms.append(decays)
         penalties.append(decay * gradients.global_norm(weights) ** 2 / 2)
     summed = average_gradients(terms, sum_grads=True)
     return [(gradients.merge_rows(g), v) for g, v in summed if g is not None], penalties

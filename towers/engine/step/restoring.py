@@ -26,17 +26,10 @@ class Restorer:
         self._step_name = global_step.op.name
         self._model_names = {variable.op.name for variable in model_variables}
         self.loader = Loader(tf.global_variables())
-        self._initializers = [
-            tf.global_variables_initializer(),
-            tf.local_variables_initializer(),
-            tf.tables_initializer(),
-        ]
+        self._other_initializers = [tf.local_variables_initializer(), tf.tables_initializer()]
 
-    def restore(self, session: Any, checkpoint: Checkpoint | None) -> int | None:
-        """Initialise everything. If there is a checkpoint, load it and return its step."""
-        session.run(self._initializers)
-        if checkpoint is None:
-            return None
+    def restore(self, session: Any, checkpoint: Checkpoint) -> int:
+        """Set every variable, from the checkpoint where it has one, and return its step."""
         values = {self._step_name: np.array(checkpoint.step), **checkpoint.values}
         mismatches = self.loader.mismatches(values)
         fatal = {k: v for k, v in mismatches.items() if k in self._model_names or k in values}
@@ -52,9 +45,15 @@ class Restorer:
                 checkpoint.prefix,
                 describe_mismatches(mismatches),
             )
-        self.load(session, values)
+        self.initialize(session, values)
         return int(values[self._step_name])
 
-    def load(self, session: Any, values: Mapping[str, np.ndarray]) -> None:
+    def initialize(self, session: Any, values: Mapping[str, np.ndarray]) -> None:
+        """Load `values`, and run the initialisers of only the variables that they leave out."""
+        loaded, variables = self.load(session, values), self.loader.variables
+        fresh = [variable.initializer for name, variable in variables.items() if name not in loaded]
+        session.run([fresh, self._other_initializers])
+
+    def load(self, session: Any, values: Mapping[str, np.ndarray]) -> set[str]:
         averages = {name + EMA_SUFFIX: value for name, value in values.items()}
-        self.loader.load(session, averages | dict(values))
+        return self.loader.load(session, averages | dict(values))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from towers.compat import tf
+from towers.compat.old_idioms import control_flow_v1
 from towers.compat.partitions import slice_info
 from towers.config.settings import Settings
 from towers.engine.devices import HOST
@@ -45,13 +46,16 @@ class CheckpointWriter:
     def write_if_due(self, step: Tensor) -> Tensor:
         """Return `step`, once its checkpoint is written. Call this after making all variables."""
         with tf.device(HOST):
-            with tf.control_dependencies(None):
-                self._write_now = self._write(tf.cast(self._global_step.read_value(), tf.int64))
             step = tf.identity(step)
-            if not self._interval:
-                return step
-            due = tf.equal(step % self._interval, 0)
-            return tf.cond(due, lambda: self._write(step), lambda: step)
+            # `save` feeds this, which cuts the write off from the step before it.
+            self._is_due = tf.equal(step % (self._interval or 1), 0)
+            # TensorFlow 2's conditional takes three times as long to build.
+            with tf.control_dependencies(None), control_flow_v1():
+                self._written_step = tf.cond(
+                    self._is_due, self._write, lambda: tf.constant(0, tf.int64)
+                )
+            with tf.control_dependencies([self._written_step] if self._interval else []):
+                return tf.identity(step)
 
     def staging_feed(self) -> dict[Any, str]:
         """Return the feed that sends a checkpoint to where `commit_if_due` expects it."""
@@ -66,14 +70,16 @@ class CheckpointWriter:
         """Write and commit a checkpoint now, and return its prefix."""
         if not (checkpoints := elsewhere or self._checkpoints):
             raise InputError("There is nowhere to save: checkpoint_path is not set.")
+        feed = {self._folder: str(checkpoints.staging), self._is_due: True}
         with explained():
-            step = int(session.run(self._write_now, {self._folder: str(checkpoints.staging)}))
+            step = int(session.run(self._written_step, feed))
         prefix = checkpoints.commit(step)
         if checkpoints is self._checkpoints:
             self.saved_step, self.saved_at = step, time.monotonic()
         return prefix
 
-    def _write(self, step: Tensor) -> Tensor:
+    def _write(self) -> Tensor:
+        step = tf.cast(self._global_step.read_value(), tf.int64)
         prefix = tf.strings.join([self._folder, f"/{SERIES}-", tf.as_string(step)])
         with tf.control_dependencies([write(tf.global_variables(), self._description, prefix)]):
             return tf.identity(step)

@@ -90,7 +90,7 @@ class BoxHead:
         labels = tf.where_v2(rois.foreground, labels, tf.constant(-1, tf.int64))
         class_loss = cross_entropy(self.logits, labels + 1)
         targets = box_ops.encode(take(objects.boxes, rois.index), rois.boxes, _BOX_WEIGHTS)
-        box_loss = box_ops.smooth_l1(self._deltas - targets[:, :, None], beta)
+        box_loss = box_ops.smooth_l1(self._deltas - tf.stop_gradient(targets[:, :, None]), beta)
         used = tf.cast(rois.used, tf.float32)
         count = tf.maximum(tf.reduce_sum(used), 1)
         return {

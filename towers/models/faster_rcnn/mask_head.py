@@ -48,11 +48,12 @@ def mask_logits(
     net = pool.align(boxes, _POOLED_SIZE)
     net = tf.reshape(net, [-1, _POOLED_SIZE, _POOLED_SIZE, config.fpn_channels])
     width, he = config.mask_head_width, tf.variance_scaling_initializer(2.0, "fan_out")
+    convolve = winograd.Convolver()
     with tf.variable_scope("mask_head"):
         for number in range(1, 5):
             shape = [3, 3, net.shape[-1], width]
             kernel, bias = layer_variables(f"conv{number}", shape, he, net.dtype)
-            net = tf.nn.relu(tf.nn.bias_add(winograd.convolve(net, kernel), bias))
+            net = tf.nn.relu(tf.nn.bias_add(convolve(net, kernel), bias))
         # A 2 x 2 transposed convolution of stride 2 gives each cell four independent outputs.
         normal = tf.random_normal_initializer(stddev=(0.5 / width) ** 0.5)
         kernel, bias = layer_variables("upsample", [width, 2, 2, width], normal, net.dtype)

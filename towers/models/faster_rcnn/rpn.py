@@ -6,7 +6,7 @@ below 0.3. Up to half of an image's sampled anchors are positive.
 
 from towers.compat import tf
 from towers.models.faster_rcnn.config import FasterRCNNConfig
-from towers.nets.fpn import convolve_level
+from towers.nets.fpn import convolver_for
 from towers.nets.layers import layer_variables
 from towers.ops import boxes as box_ops
 from towers.ops.accelerators import sum_along, top_k
@@ -44,16 +44,22 @@ class RPN:
         self, sizes: Tensor, per_level: int, limit: int, training: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Return boxes [B, limit, 4], and which of them are not padding."""
-        dtype = self._pyramid.maps[0].dtype
+        dtype, channels = self._pyramid.maps[0].dtype, self._pyramid.channels
         hidden = tf.cast(self._hidden[0], dtype), tf.cast(self._hidden[1], dtype)
         output = tf.cast(self._output[0], dtype), tf.cast(self._output[1], dtype)
-        boxes, scores, levels = [], [], []
+
+        def after_convolution(net: Tensor) -> Tensor:
+            net = tf.nn.relu(tf.nn.bias_add(net, hidden[1]))
+            return tf.nn.bias_add(tf.nn.conv2d(net, output[0], 1, "SAME"), output[1])
+
+        boxes, scores, levels = [], list[Tensor](), []
         for level, features in enumerate(self._pyramid.maps):
             anchors = self._anchors[level]
-            net = convolve_level(features, *hidden, level, training, self._config.input_size)
-            outputs = convolve_level(tf.nn.relu(net), *output, level, training)
+            convolver = convolver_for(level, channels, training, self._config.input_size)
+            with tf.control_dependencies(scores[-1:]):  # One level at a time, to save memory.
+                outputs = convolver.then(features, hidden[0], after_convolution)
             outputs = tf.reshape(outputs, [tf.shape(features)[0], -1, 5])
-            outputs = tf.stop_gradient(tf.cast(outputs, tf.float32))
+            outputs = tf.cast(outputs, tf.float32)
             top, positions = top_k(outputs[..., 0], tf.minimum(per_level, tf.shape(anchors)[0]))
             deltas = take(outputs, positions)[..., 1:]
             boxes.append(box_ops.decode(deltas, tf.gather(anchors, positions)))
@@ -64,7 +70,7 @@ class RPN:
         positions, kept = suppress(
             candidates, tf.concat(scores, 1), tf.concat(levels, 1), _NMS_IOU, limit, -1e30
         )
-        return take(candidates, positions), kept
+        return tf.stop_gradient(take(candidates, positions)), kept
 
     def losses(self, objects: Objects, seed: Tensor) -> Tensors:
         anchors = tf.concat(self._anchors, 0)
@@ -75,7 +81,7 @@ class RPN:
         chosen = sample(matched, self._config.rpn_samples, 0.5, seed)
         outputs = self.outputs_at(chosen.positions)
         truth = take(objects.boxes, take(matched.index, chosen.positions))
-        targets = box_ops.encode(truth, tf.gather(anchors, chosen.positions))
+        targets = tf.stop_gradient(box_ops.encode(truth, tf.gather(anchors, chosen.positions)))
         positive, used = tf.cast(chosen.positive, tf.float32), tf.cast(chosen.used, tf.float32)
         logits = outputs[..., 0]
         class_loss = tf.nn.sigmoid_cross_entropy_with_logits(labels=positive, logits=logits)

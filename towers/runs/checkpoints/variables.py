@@ -42,8 +42,7 @@ class Loader:
         self._assignments = {}
         with tf.name_scope("load"):
             for name, variable in self.variables.items():
-                value = tf.placeholder(variable.dtype.base_dtype, variable.shape)
-                self._assignments[name] = value, variable.assign(value, read_value=False)
+                self._assignments[name] = _assignment(variable)
 
     def mismatches(self, values: Mapping[str, np.ndarray]) -> dict[str, str]:
         """Map each variable that `values` cannot fill to the reason."""
@@ -55,12 +54,25 @@ class Loader:
                 found[name] = f"has shape {shape} instead of {variable.shape}"
         return found
 
-    def load(self, session: Any, values: Mapping[str, np.ndarray]) -> None:
-        """Load those of `values` that name a variable, converting types as needed."""
+    def load(self, session: Any, values: Mapping[str, np.ndarray]) -> set[str]:
+        """Load those of `values` that name a variable, converting types. Return those names."""
         values = values_for(values, self.variables.values())
         chosen = {name: self._assignments[name] for name in values if name in self._assignments}
         feed = {value: values[name] for name, (value, _) in chosen.items()}
         session.run([assign for _, assign in chosen.values()], feed)
+        return set(chosen)
+
+
+def _assignment(variable: Any) -> tuple[Any, Any]:
+    """Return a tensor to feed, and the op that assigns it. Most initialisers can serve as that."""
+    initializer = variable.initializer
+    if getattr(initializer, "type", "") == "AssignVariableOp":
+        value = initializer.inputs[1]
+        is_own = len(value.consumers()) == 1 and value.shape == variable.shape
+        if is_own and value.graph.is_feedable(value):
+            return value, initializer
+    value = tf.placeholder(variable.dtype.base_dtype, variable.shape)
+    return value, variable.assign(value, read_value=False)
 
 
 def values_for(values: Mapping[str, np.ndarray], variables: Iterable[Any]) -> dict[str, np.ndarray]:

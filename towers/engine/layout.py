@@ -1,0 +1,53 @@
+"""Settles a launch's devices, its global batch and its kernels. A resume keeps what it must."""
+
+import dataclasses
+import logging
+
+from towers.config.training import TrainConfig
+from towers.engine.devices import Placement, most_cpu_towers, place
+from towers.engine.inputs.sampler import Layout
+from towers.runs.launch import Launch
+from towers.system import onednn
+
+logger = logging.getLogger(__name__)
+
+
+def resolve_layout(launch: Launch) -> tuple[Placement, Layout]:
+    """Also put the global batch and the choice of oneDNN into the launch's settings."""
+    config, earlier = launch.settings.part(TrainConfig), launch.earlier
+    peers = launch.workers.peers if launch.workers else None
+    workers, worker = (len(peers.addresses), peers.index) if peers else (1, 0)
+    batch = config.global_batch_size or (
+        earlier.flags.get("global_batch_size", 0) if earlier else 0
+    )
+    placement = place(config, 1 if peers else _default_cpu_towers(launch, batch))
+    towers = len(placement.towers)
+    shard_size = config.batch_size_per_gpu or max(batch // (towers * workers), 1)
+    if earlier:
+        # The thread count changes the rounding. Without a list, the same machine gives the same.
+        threads = config.intra_op_threads or earlier.devices.get("intra_op_threads")
+        if threads and not placement.follows_cores:
+            placement = dataclasses.replace(placement, intra_op_threads=threads)
+        shards, rest = divmod(batch, shard_size * workers)
+        if not rest and shards % towers:
+            towers = _largest_divisor(shards, towers)
+            logger.warning("Using %d of the towers, to keep the global batch of %d.", towers, batch)
+            placement = dataclasses.replace(placement, towers=placement.towers[:towers])
+    layout = Layout.of(batch, shard_size, towers, workers, worker)
+    launch.settings = launch.settings.replace(
+        global_batch_size=layout.global_batch_size,
+        onednn=config.onednn if placement.gpus else onednn.setting_to_store(config.onednn),
+    )
+    return placement, layout
+
+
+def _default_cpu_towers(launch: Launch, batch: int) -> int:
+    """Share out the step's shards among the cores. The machine must not change the step itself."""
+    shard_size = launch.settings.part(TrainConfig).batch_size_per_gpu
+    if not shard_size and launch.earlier and (towers := launch.earlier.devices.get("towers")):
+        return len(towers)  # They decide where the batch is cut.
+    return _largest_divisor(batch // (shard_size or 1) or 1, most_cpu_towers())
+
+
+def _largest_divisor(number: int, limit: int) -> int:
+    return max(count for count in range(1, limit + 1) if number % count == 0)

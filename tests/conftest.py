@@ -11,6 +11,7 @@ import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "true")
 os.environ["PIP_NO_INDEX"] = "1"  # `towers run` would fetch a wheel that is not in its cache.
 os.environ["TOWERS_SECRET"] = secrets.token_hex()  # Or workers would make a file in the home.
 pytest.register_assert_rewrite("tests.support.exports")

@@ -47,8 +47,7 @@ class DeviceConfig(Options):
     )
     intra_op_threads: int = operation(
         0,
-        "Threads within one CPU op. 0 means one per core, or just one if every core has a CPU "
-        "tower.",
+        "Threads within one CPU op, for each CPU tower. 0 shares out the cores among the towers.",
         minimum=0,
     )
     onednn: str = operation(

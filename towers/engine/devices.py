@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -82,10 +83,7 @@ def place(config: DeviceConfig, cpu_towers: int = 1) -> Placement:
     else:
         count = cpu_towers if wanted is None else max(len(wanted), 1)
         towers = tuple(f"/cpu:{index}" for index in range(count))
-    # All CPU towers share one pool. With one tower per core, each does best on a single thread.
-    # A trained model keeps all the threads, since it may be given one example at a time.
-    has_tower_per_core = not gpus and len(towers) >= _cores() and isinstance(config, TrainConfig)
-    threads = config.intra_op_threads or (1 if has_tower_per_core else _cores())
+    threads = config.intra_op_threads or (_cores() if gpus else math.ceil(_cores() / len(towers)))
     name = config.controller or (SPREAD if gpus else "")
     spread = name == SPREAD and len(towers) > 1
     controller = _controller("" if name == SPREAD else name, towers)

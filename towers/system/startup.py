@@ -21,6 +21,8 @@ def load_tensorflow(onednn_setting: str = "auto", has_batches: bool = False) -> 
     onednn.choose(onednn_setting, has_batches)
     if not onednn.may_be_on():
         memory.pool_tensors()
+    # Otherwise whichever device is made first, such as tf.data's, fixes the threads of all others.
+    os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "true")
     is_first_import = "tensorflow" not in sys.modules
     with quiet_tensorflow(), collector_paused(), _keras_deferred():
         from towers.compat import tf

@@ -58,7 +58,10 @@ class Inference:
             speed_up_lone_images(graph)
         graph.finalize()
         choose_autotuning(graph)
-        self.session = tf.Session(graph=graph, config=placement.session_config())
+        config = placement.session_config()
+        if placement.follows_cores:  # The one tower gets the threads of all.
+            config.intra_op_parallelism_threads *= len(placement.towers)
+        self.session = tf.Session(graph=graph, config=config)
         self.reset()
 
     def reset(self) -> None:

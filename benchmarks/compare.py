@@ -30,8 +30,16 @@ HERE = Path(__file__).absolute().parent
 PEERS = HERE / "peers"
 DETECTRON2 = "benchmarks.peers.r50_detectron2"
 TARGET_AP50 = 0.85
-STEPS_A_TURN = {"resnet20": 5, "faster_rcnn": 2, "input": 50, "time_to_ap50": 5}
+STEPS_A_TURN = {"resnet20": 5, "faster_rcnn": 2, "time_to_ap50": 5}
 STEPS_A_TURN |= {"r50_training": 1, "r50_prediction": 2}
+# The peer's convolutions and matrix products, by torch.utils.flop_counter.
+GFLOP_A_STEP = {"resnet20": 15.5, "faster_rcnn": 147, "r50_training": 1864, "r50_prediction": 692}
+# In a process of its own, since Linux counts this one's memory in the contenders' peaks.
+MATRIX_RATE = """
+import timeit, numpy
+a = numpy.ones((2048, 2048), "float32")
+print(2 * 2048**3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=20)) / 1e9)
+"""
 
 
 @dataclass
@@ -44,49 +52,44 @@ def contests(options: argparse.Namespace) -> dict[str, dict[str, Contender]]:
     """towers comes first in each."""
     python, torch = sys.executable, options.peers
     train = [python, "-m", "towers", "train", "--checkpoint_path=run", "--log_steps=1"]
-    train += ["--train_gpu_list=0,1", "--device_type=cpu"]
     splits = options.bccd / "ImageSets" / "Main"
     detector = ["--recipe=faster_rcnn_benchmark", f"--train_data={splits / 'train.txt'}"]
     torchvision = [torch, PEERS / "faster_rcnn_torchvision.py", options.bccd]
-    resnet = ["--model=classifier", "--backbone=resnet20", "--batch_size_per_gpu=32"]
     # The peers reuse one batch in memory. towers augments the 2,000 test images, which it has all
     # decoded by the half of the run that is timed.
-    resnet += [
-        f"--train_data={options.cifar / 'test'}",
-        "--weight_decay=1e-4",
-        "--num_readers=1",
-        "--max_steps=80",
-    ]
+    resnet = ["--recipe=classifier_cpu", "--backbone=resnet20", "--max_steps=160"]
+    resnet += [f"--train_data={options.cifar / 'test'}"]
     onednn = {"TF_ENABLE_ONEDNN_OPTS": "1"}
     r50 = ["--recipe=faster_rcnn_r50_fpn_coco", f"--pretrained_model_path={options.r50}"]
     r50 += ["--batch_size_per_gpu=1", "--global_batch_size=2", "--min_input_scale=1"]
-    r50 += [detector[1], "--max_steps=8"]
+    r50 += [detector[1], "--max_steps=6"]
 
     def detectron2(work: str, steps: int) -> Contender:
         command = [options.detectron2, "-m", DETECTRON2, work, options.r50.with_suffix(".pkl")]
         return Contender([*command, options.bccd, steps], {"PYTHONPATH": str(HERE.parent)})
 
     return {
-        "r50_training": {"towers": Contender([*train, *r50]), "detectron2": detectron2("train", 8)},
+        "r50_training": {
+            "towers": Contender([*train, *r50]),
+            "towers, bfloat16": Contender([*train, *r50, "--precision=bfloat16"]),
+            "detectron2": detectron2("train", 6),
+        },
         "r50_prediction": {
-            "towers": Contender([python, HERE / "predict_alone.py", options.r50, options.bccd, 12]),
-            "detectron2": detectron2("predict", 12),
+            "towers": Contender([python, HERE / "predict_alone.py", options.r50, options.bccd, 8]),
+            "detectron2": detectron2("predict", 8),
         },
         "resnet20": {
             "towers": Contender([*train, *resnet]),
-            "tower loop": Contender([python, PEERS / "resnet20_loop.py", 80]),
-            "tower loop, tuned": Contender([python, PEERS / "resnet20_loop.py", 80, 1], onednn),
-            "Keras, tuned": Contender([python, PEERS / "resnet20_keras.py", 80], onednn),
-            "PyTorch": Contender([torch, PEERS / "resnet20_torch.py", 80, "channels_first"]),
-            "PyTorch, NHWC": Contender([torch, PEERS / "resnet20_torch.py", 80, "channels_last"]),
+            "towers, bfloat16": Contender([*train, *resnet, "--precision=bfloat16"]),
+            "tower loop": Contender([python, PEERS / "resnet20_loop.py", 160]),
+            "tower loop, tuned": Contender([python, PEERS / "resnet20_loop.py", 160, 1], onednn),
+            "Keras, tuned": Contender([python, PEERS / "resnet20_keras.py", 160], onednn),
+            "PyTorch": Contender([torch, PEERS / "resnet20_torch.py", 160, "channels_first"]),
+            "PyTorch, NHWC": Contender([torch, PEERS / "resnet20_torch.py", 160, "channels_last"]),
         },
         "faster_rcnn": {
             "towers": Contender([*train, *detector, "--max_steps=16"]),
             "torchvision": Contender([*torchvision, 16, 0]),
-        },
-        "input": {
-            "towers": Contender([python, HERE / "input_alone.py", *detector, "--max_steps=300"]),
-            "torchvision": Contender([*torchvision, 300, 0, "input"]),
         },
         "time_to_ap50": {
             "towers": Contender([*train, *detector, f"--eval_data={splits / 'val.txt'}"]),
@@ -176,6 +179,12 @@ def report(name: str, rounds: list[dict[str, dict[str, float]]]) -> None:
             spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
             shown = "" if contender == "towers" else spread
             print(f"    {contender:<20}{statistics.median(values):>9.2f}   {shown}", flush=True)
+    if name in GFLOP_A_STEP:
+        rate = float(subprocess.check_output([sys.executable, "-c", MATRIX_RATE]))
+        print(f"  share of the float32 matrix rate, {rate:.0f} GFLOP/s")
+        for contender in rounds[0]:
+            speed = statistics.median(runs[contender]["steps a second"] for runs in rounds)
+            print(f"    {contender:<20}{speed * GFLOP_A_STEP[name] / rate:>9.0%}", flush=True)
 
 
 def peers_python() -> Path:

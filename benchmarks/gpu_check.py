@@ -23,7 +23,7 @@ SYNTHETIC = """
 import sys
 from towers.cli.main import main
 from towers.system.startup import load_tensorflow
-load_tensorflow(has_batches=True)
+load_tensorflow(onednn_gains=True)
 from towers.engine.jobs import task as task_job
 load, loaded = task_job.load_batch, {}
 task_job.load_batch = lambda *given: loaded.get(0) or loaded.setdefault(0, load(*given))

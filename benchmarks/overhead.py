@@ -15,7 +15,7 @@ import numpy as np
 import towers
 from towers.system.startup import load_tensorflow
 
-load_tensorflow(has_batches=True)
+load_tensorflow(onednn_gains=True)
 
 from towers.compat import tf  # noqa: E402
 from towers.engine.step.moving_average import MovingAverage  # noqa: E402

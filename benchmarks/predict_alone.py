@@ -8,7 +8,7 @@ import towers
 
 def main(run, root, steps):
     paths = sorted(Path(root, "JPEGImages").iterdir())
-    with towers.load(run, train_gpu_list=(0, 1), device_type="cpu") as model:
+    with towers.load(run) as model:
         for number in range(int(steps)):
             model.predict(paths[2 * number : 2 * number + 2])
             print(f"step {number + 1}/", flush=True)

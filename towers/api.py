@@ -23,6 +23,7 @@ from towers.models.catalogue import CATALOGUE
 from towers.runs.launch import Launch
 from towers.runs.result import Result
 from towers.system.logs import log_to_stderr
+from towers.system.onednn import speeds_up_training
 from towers.system.startup import load_tensorflow
 from towers.task import Json, Task
 
@@ -170,7 +171,7 @@ def _with_epochs(options: Json) -> Json:
 
 def _load_tensorflow_for(launch: Launch) -> None:
     config = launch.settings.part(TrainConfig)
-    load_tensorflow(config.onednn, has_batches=config.batch_size_per_gpu != 1)
+    load_tensorflow(config.onednn, speeds_up_training(config.batch_size_per_gpu, config.precision))
 
 
 def _take_objects(options: dict[str, Any], minimize: Sequence["Minimize"]) -> dict[str, Any]:

@@ -395,3 +395,8 @@ class Weights:
     run_flags: Mapping[str, Any] = field(default_factory=dict)
     metadata: Json = field(default_factory=dict)
     trained_on: frozenset[int] | None = None
+
+
+def is_built_in(task: Task) -> bool:
+    """Say whether the task is one of the models that come with towers."""
+    return type(task).__module__.startswith("towers.models.")

@@ -1,7 +1,6 @@
 """The recipe faster_rcnn_benchmark in torchvision, on a Pascal VOC folder.
 
-usage: python faster_rcnn_torchvision.py VOC_ROOT STEPS TEST_STEPS [input]
-With `input`, only the data is read.
+usage: python faster_rcnn_torchvision.py VOC_ROOT STEPS TEST_STEPS
 """
 
 import contextlib
@@ -107,7 +106,7 @@ def unzip(pairs):
     return tuple(zip(*pairs, strict=True))
 
 
-def main(root, steps, test_steps, only_input):
+def main(root, steps, test_steps):
     torch.manual_seed(0)
     data, held_out = Voc(root, "train"), Voc(root, "val")
     order = torch.utils.data.RandomSampler(data, num_samples=2 * steps)
@@ -119,15 +118,14 @@ def main(root, steps, test_steps, only_input):
     )
     warmup = torch.optim.lr_scheduler.LinearLR(optimizer, 0.1, total_iters=30)
     for number, (images, targets) in enumerate(loader, 1):
-        if not only_input:
-            optimizer.zero_grad()
-            sum(model(list(images), list(targets)).values()).backward()
-            optimizer.step()
-            warmup.step()
+        optimizer.zero_grad()
+        sum(model(list(images), list(targets)).values()).backward()
+        optimizer.step()
+        warmup.step()
         print(f"step {number}/", flush=True)
         if test_steps and number % test_steps == 0:
             print(f"step {number}  eval  AP50 {ap50(model, held_out):.4f}", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:] == ["input"])
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))

@@ -278,6 +278,7 @@ def _load_model(request: Request, stored: StoredFlags) -> Model | None:
     if is_users_module(name):  # Its import loads TensorFlow, before the flags can be parsed.
         before = stored.arguments if request.trains else []
         arguments = [*before, *request.recipe.arguments, *request.given]
-        has_batches = request.trains and parser.peek("batch_size_per_gpu", arguments) != "1"
-        onednn.choose(parser.peek("onednn", arguments) or "auto", has_batches)
+        size, precision = (parser.peek(n, arguments) for n in ("batch_size_per_gpu", "precision"))
+        gains = request.trains and onednn.speeds_up_training(size, precision)
+        onednn.choose(parser.peek("onednn", arguments) or "auto", gains)
     return request.catalogue.load(name)

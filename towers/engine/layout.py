@@ -38,6 +38,8 @@ def resolve_layout(launch: Launch) -> tuple[Placement, Layout]:
         global_batch_size=layout.global_batch_size,
         onednn=config.onednn if placement.gpus else onednn.setting_to_store(config.onednn),
     )
+    if not placement.gpus and (cause := onednn.why_precision_is_slow(config.precision)):
+        logger.warning("--precision=%s is slower than float32 here: %s.", config.precision, cause)
     return placement, layout
 
 

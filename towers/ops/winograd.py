@@ -17,8 +17,8 @@ from towers.task import Tensor
 
 _TILE, _PATCH = 4, 6
 # With fewer channels, the transforms cost more than they save.
-_FORWARD_CHANNELS, _BACKWARD_CHANNELS = 64, 32
-_VALUES_IN_A_PART = 1_500_000
+_LEAST_CHANNELS = 32
+_VALUES_IN_A_PART = 2**20
 # Where polynomials are evaluated; infinity is the sixth point.
 _POINTS = np.array([0, 1, -1, 0.5, -2])
 
@@ -58,7 +58,7 @@ class Convolver:
         The result differs by about 5e-6 of its largest value. An export gets TensorFlow's own
         kernel, as does any convolution for which that is as fast.
         """
-        if not self._gains(inputs, kernel, _BACKWARD_CHANNELS):
+        if not self._gains(inputs, kernel):
             return tf.nn.conv2d(inputs, kernel, 1, "SAME")
 
         @tf.custom_gradient
@@ -77,7 +77,7 @@ class Convolver:
 
         `per_cell` must treat each cell on its own. Use this only where no gradient is needed.
         """
-        if not self._gains(inputs, kernel, _FORWARD_CHANNELS):
+        if not self._gains(inputs, kernel):
             return per_cell(tf.nn.conv2d(inputs, kernel, 1, "SAME"))
         tiling, cells, done = self._tiling_of(inputs), _cells(inputs), list[Tensor]()
         # Control dependencies keep one large intermediate alive at a time. Without them, every
@@ -94,8 +94,8 @@ class Convolver:
         self._tiling = self._tiling or _Tiling(maps, self._parts)
         return self._tiling
 
-    def _gains(self, inputs: Tensor, kernel: Tensor, least_channels: int) -> bool:
-        is_wide = min(kernel.shape.as_list()[2:]) >= least_channels
+    def _gains(self, inputs: Tensor, kernel: Tensor) -> bool:
+        is_wide = min(kernel.shape.as_list()[2:]) >= _LEAST_CHANNELS
         return self._is_wanted and kernel.shape[:2] == (3, 3) and is_wide and suits_cpu(inputs)
 
 

@@ -16,9 +16,9 @@ _NOISE = re.compile(
 )
 
 
-def load_tensorflow(onednn_setting: str = "auto", has_batches: bool = False) -> None:
+def load_tensorflow(onednn_setting: str = "auto", onednn_gains: bool = False) -> None:
     """Import TensorFlow quietly, after choosing oneDNN. It opens no GPU until `place` asks."""
-    onednn.choose(onednn_setting, has_batches)
+    onednn.choose(onednn_setting, onednn_gains)
     if not onednn.may_be_on():
         memory.pool_tensors()
     # Otherwise whichever device is made first, such as tf.data's, fixes the threads of all others.

@@ -10,6 +10,7 @@ import numpy as np
 
 from towers.compat import tf
 from towers.compat.onednn import speed_up_lone_images
+from towers.compat.shared_constants import GraphWithSharedConstants
 from towers.engine.devices import Placement
 from towers.engine.failures import explained
 from towers.engine.gpu_support import choose_autotuning
@@ -34,11 +35,14 @@ class Inference:
     keeps running values in one tower, so a model that uses it gets one tower, and batches in order.
     """
 
-    def __init__(self, build: Callable[[], tuple[Any, Any]], placement: Placement) -> None:
+    def __init__(
+        self, build: Callable[[], tuple[Any, Any]], placement: Placement, is_built_in: bool = False
+    ) -> None:
         self._free: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
         self._threads = len(placement.towers) + 1  # One more, to load while the others compute.
         self._has_run = False
-        with collector_paused(), tf.Graph().as_default() as graph:
+        graph = GraphWithSharedConstants() if is_built_in and not placement.gpus else tf.Graph()
+        with collector_paused(), graph.as_default():
             tf.set_random_seed(0)  # Op determinism refuses an initialiser without a seed.
             collections = TowerCollections()
             placer = VariablePlacer(placement.variable_devices, share_plain=True)

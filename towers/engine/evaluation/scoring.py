@@ -16,7 +16,7 @@ from towers.engine.replicate import split_losses
 from towers.engine.sharing.graph_collections import ancestors, separate_regularizers
 from towers.engine.sharing.random_ops import refuse_random_ops
 from towers.errors import UnreadableExample
-from towers.task import Dataset, Json, Mode, Task, Tensor, Tensors
+from towers.task import Dataset, Json, Mode, Task, Tensor, Tensors, is_built_in
 
 VALIDATION_LOSS = "validation_loss"
 SKIPPED = object()
@@ -47,7 +47,7 @@ class TaskRunner:
     def __init__(self, task: Task, placement: Placement, with_losses: bool) -> None:
         self._task, self._with_losses = task, with_losses
         self._predicts = task.can("predict") or not with_losses
-        self.inference = Inference(self._build, placement)
+        self.inference = Inference(self._build, placement, is_built_in(task))
         if with_losses:
             outputs, losses = self.inference.last_tower[1]
             self._averager = _Averager(self.inference, losses, outputs.values())

@@ -13,7 +13,7 @@ from towers.errors import InputError
 from towers.runs.launch import Launch
 from towers.runs.migrations import migrate_metadata
 from towers.runs.record import DataDescription
-from towers.task import Task
+from towers.task import Task, is_built_in
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def task_job(launch: Launch, task: Task | None = None) -> Job:
             held_out=source.held_out,
             examples=examples.count,
         ),
-        is_users_model=not type(task).__module__.startswith("towers."),
+        is_users_model=not is_built_in(task),
         named_rows=task.named_rows,
         scorer=scorer,
         initial_values=task.initial_values,

@@ -20,7 +20,7 @@ lock:
 	docker/lock.sh $(FLAGS)
 
 demo: install
-	$(BIN)/towers train --recipe=demo --train_gpu_list=0,1 --device_type=cpu
+	$(BIN)/towers train --recipe=demo --device_type=cpu
 
 test: install
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal

@@ -34,11 +34,13 @@ STEPS_A_TURN = {"resnet20": 5, "faster_rcnn": 2, "time_to_ap50": 5}
 STEPS_A_TURN |= {"r50_training": 1, "r50_prediction": 2}
 # The peer's convolutions and matrix products, by torch.utils.flop_counter.
 GFLOP_A_STEP = {"resnet20": 15.5, "faster_rcnn": 147, "r50_training": 1864, "r50_prediction": 692}
-# In a process of its own, since Linux counts this one's memory in the contenders' peaks.
+# The better of TensorFlow's and NumPy's. It runs in a process of its own,
+# since Linux counts this one's memory in the contenders' peaks.
 MATRIX_RATE = """
-import timeit, numpy
+import timeit, numpy, tensorflow as tf
 a = numpy.ones((2048, 2048), "float32")
-print(2 * 2048**3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=20)) / 1e9)
+times = [timeit.repeat(lambda: b @ b, number=1, repeat=20) for b in (tf.constant(a), a)]
+print(2 * 2048**3 / numpy.min(times) / 1e9)
 """
 
 
@@ -180,7 +182,9 @@ def report(name: str, rounds: list[dict[str, dict[str, float]]]) -> None:
             shown = "" if contender == "towers" else spread
             print(f"    {contender:<20}{statistics.median(values):>9.2f}   {shown}", flush=True)
     if name in GFLOP_A_STEP:
-        rate = float(subprocess.check_output([sys.executable, "-c", MATRIX_RATE]))
+        rate = float(
+            subprocess.check_output([sys.executable, "-c", MATRIX_RATE], stderr=subprocess.DEVNULL)
+        )
         print(f"  share of the float32 matrix rate, {rate:.0f} GFLOP/s")
         for contender in rounds[0]:
             speed = statistics.median(runs[contender]["steps a second"] for runs in rounds)

@@ -11,23 +11,31 @@ def kinds(graph):
     return {op.type for op in graph.get_operations()}
 
 
+def per_cell(maps):
+    return tf.nn.relu(maps[..., :5] + 1)
+
+
 def assert_close(found, expected):
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5 * abs(theirs).max())
 
 
-@pytest.mark.parametrize(("channels", "outputs"), [(64, 72), (40, 32)])
-def test_values_and_gradients_are_the_plain_convolutions_at_any_size(graph, channels, outputs):
+@pytest.mark.parametrize(("channels", "outputs", "side"), [(64, 72, 0), (40, 32, 280)])
+def test_values_and_gradients_are_the_plain_convolutions_at_any_size(
+    graph, channels, outputs, side
+):
+    """A usual side of 280 cuts the maps into three parts."""
     rng = np.random.default_rng(0)
     with tf.device("/cpu:0"):
         maps = tf.placeholder(tf.float32, [None, None, None, channels])
         upstream = tf.placeholder(tf.float32, [None, None, None, outputs])
         kernel = tf.constant(rng.standard_normal((3, 3, channels, outputs), np.float32))
-        ours = winograd.Convolver()(maps, kernel)
-        ours = [ours, *tf.gradients(ours, [maps, kernel], upstream)]
-        assert "Conv2DBackpropFilter" not in kinds(graph)
+        convolver = winograd.Convolver(side, channels)
+        ours, fused = convolver(maps, kernel), convolver.then(maps, kernel, per_cell)
+        ours = [ours, fused, *tf.gradients(ours, [maps, kernel], upstream)]
+        assert not {"Conv2D", "Conv2DBackpropFilter"} & kinds(graph)
         theirs = tf.nn.conv2d(maps, kernel, 1, "SAME")
-        theirs = [theirs, *tf.gradients(theirs, [maps, kernel], upstream)]
+        theirs = [theirs, per_cell(theirs), *tf.gradients(theirs, [maps, kernel], upstream)]
     with tf.Session() as session:
         for shape in [(1, 1, 1), (1, 4, 4), (2, 8, 4), (3, 7, 9), (1, 2, 13), (2, 17, 6)]:
             feed = {x: rng.standard_normal((*shape, x.shape[3])) for x in (maps, upstream)}

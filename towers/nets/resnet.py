@@ -1,5 +1,7 @@
 """ResNet-18 to 152 under slim's variable names, in the conventions of each family of weights."""
 
+from typing import Any
+
 import numpy as np
 
 from towers.compat import slim, tf
@@ -14,6 +16,7 @@ from towers.nets.backbones import (
     unit_scope,
 )
 from towers.ops import winograd
+from towers.ops.accelerators import is_on_gpu
 from towers.task import Mode, Tensor
 
 _DEEPEST_LARGE_MAP = 128  # On small images, deeper stages have too few cells for Winograd.
@@ -115,7 +118,10 @@ class ConvNorm:
         size = kernel.shape.as_list()[0]
         before = size // 2 - self.shifted
         pads = [before, size - 1 - before]
-        padding = "SAME" if size == 1 else [[0, 0], pads, pads, [0, 0]]
+        padding: Any = "SAME" if size == 1 else [[0, 0], pads, pads, [0, 0]]
+        if size > 1 and inputs.dtype != tf.float32 and not is_on_gpu(inputs):
+            # oneDNN takes no gradient with explicit padding, and only it is fast in 16 bits.
+            inputs, padding = tf.pad(inputs, padding), "VALID"
         return tf.nn.conv2d(inputs, kernel, stride, padding)
 
 

@@ -17,7 +17,7 @@ def train(toy, tmp_path, monkeypatch):
 
     def train(name, *flags, cores, gigabytes=64):
         monkeypatch.setattr(devices, "_cores", lambda: cores)
-        monkeypatch.setattr(devices, "physical_bytes", lambda: gigabytes << 30)
+        monkeypatch.setattr(devices, "usable_bytes", lambda: gigabytes << 30)
         words = [word for word in toy if not word.startswith("--train_gpu_list")]
         runs.run("train", *words, "--max_steps=2", f"--checkpoint_path={tmp_path / name}", *flags)
         found = json.loads((tmp_path / name / "run.json").read_text())["devices"]

@@ -15,7 +15,7 @@ from towers.engine.gpu_support import (
     support_problem,
 )
 from towers.errors import InputError
-from towers.system.memory import physical_bytes
+from towers.system.memory import usable_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ def place(config: DeviceConfig, cpu_towers: int = 1) -> Placement:
 
 def most_cpu_towers() -> int:
     """Towers side by side use the cores better than threads within an op, but each needs memory."""
-    return max(1, min(_cores(), _MOST_CPU_TOWERS, physical_bytes() // _BYTES_PER_CPU_TOWER))
+    return max(1, min(_cores(), _MOST_CPU_TOWERS, usable_bytes() // _BYTES_PER_CPU_TOWER))
 
 
 def _find_gpus(wanted: tuple[int, ...] | None) -> tuple[int, ...]:

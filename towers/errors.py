@@ -69,10 +69,10 @@ def unwritable(what: str, reason: str | None) -> RunError:
     )
 
 
-def another_worker_stopped(detail: str) -> RunError:
+def another_worker_stopped(detail: str = "") -> RunError:
     return RunError(
         "Another worker has stopped, or did not answer within --worker_timeout. Start them all "
-        f"again to resume. {detail}"
+        f"again to resume. {detail}".rstrip()
     )
 
 

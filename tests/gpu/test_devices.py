@@ -108,6 +108,12 @@ def test_doctor_and_train_both_name_a_driver_that_is_too_old(toy, on_gpus, tmp_p
     assert statuses == [2] and diagnosis in log
 
 
+def test_a_gpu_that_is_too_old_is_refused_and_doctor_says_why(toy, on_gpus, tmp_path):
+    train = ["train", *toy, "--device_type=gpu", f"--checkpoint_path={tmp_path / 'run'}"]
+    statuses, log, _, _ = on_gpus(run_commands, train, ["doctor"], capability=52)
+    assert statuses == [2, 0] and "GPU 0 cannot be used. Its compute capability is 5.2" in log
+
+
 WITHOUT_LIBRARIES = """
 import sys
 from towers.cli.main import main

@@ -72,6 +72,12 @@ def test_a_stranger_gets_no_flags_and_does_not_count_as_a_worker():
         workers.close()
 
 
+def test_a_second_copy_of_a_worker_is_refused_at_once():
+    addresses = network.free_addresses(2)
+    with Peers(addresses, 1).bind(), pytest.raises(InputError, match="already running"):
+        Workers(Peers(addresses, 1), 600).share_from_chief({})
+
+
 def task(index, job="worker"):
     return {"task": {"type": job, "index": index}}
 
@@ -86,6 +92,7 @@ def task(index, job="worker"):
         ({"cluster": {"worker": {"1": "b:1"}}, **task(1)}, "not a list"),
         ({"cluster": {"worker": ["a:1"]}, **task(1)}, "no address for worker 1"),
         ({"cluster": {"worker": ["a:1", "b:1"]}, **task(-2)}, "no address for worker -2"),
+        ({"cluster": {"worker": ["a:1", "b:1"]}}, "it lacks 'task'"),
         (task(3), "no address for worker 3"),
         ({"cluster": {"worker": ["a:1", "A:1"]}, **task(1)}, "the same address"),
         ({"cluster": {"worker": ["a:1", "b"]}, **task(0)}, "'b' is not HOST:PORT"),

@@ -108,10 +108,16 @@ def test_workers_resume_with_the_flags_that_only_worker_0_has(toy, tmp_path, sta
     runs.assert_same_weights(tmp_path / "run0", tmp_path / "alone", 1e-5)
 
 
-@pytest.mark.parametrize("what", ["--momentum", "training data"])
-def test_workers_that_differ_are_refused_by_name(what, toy, tmp_path, start_workers):
-    other = f"--train_data={write_points(tmp_path / 'other.json', seed=9)}"
-    own = ["--momentum=0.5" if what == "--momentum" else other]
+@pytest.mark.parametrize(
+    ("what", "flag"),
+    [
+        ("--momentum", "--momentum=0.5"),
+        ("choice of GPU kernels", "--notf32"),
+        ("training data", ""),
+    ],
+)
+def test_workers_that_differ_are_refused_by_name(what, flag, toy, tmp_path, start_workers):
+    own = [flag or f"--train_data={write_points(tmp_path / 'other.json', seed=9)}"]
     workers = start_workers(["train", *toy, "--max_steps=1", "--worker_timeout=60"], tmp_path, own)
     assert [runs.finish(worker) for worker in workers] == [2, 2]
     assert f"differ in their {what}" in (tmp_path / "log0").read_text()

@@ -17,7 +17,11 @@ def read_tf_config() -> tuple[list[str], int]:
     try:
         addresses, index = _parse(json.loads(os.environ.get("TF_CONFIG", "").strip() or "{}"))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        cause = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        cause = {
+            ValueError: str(error),
+            KeyError: f"it lacks {error}",
+            json.JSONDecodeError: f"it is not JSON: {error}",
+        }.get(type(error), "a value has the wrong type")
         raise InputError(
             f"TF_CONFIG cannot be used ({cause}). It should be like "
             '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", '

@@ -34,7 +34,10 @@ class DeviceConfig(Options):
         common=True,
     )
     device_type: str = operation(
-        "gpu", "With cpu, the same towers run on CPU devices.", choices=("gpu", "cpu")
+        "gpu",
+        "With cpu, the same towers run on CPU devices. With gpu, a machine without one still uses "
+        "its CPU, unless --train_gpu_list asks for a GPU.",
+        choices=("gpu", "cpu"),
     )
     controller: str = operation(
         "",

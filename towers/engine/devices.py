@@ -11,6 +11,7 @@ from typing import Any
 from towers.compat import tf
 from towers.config.training import DeviceConfig, TrainConfig
 from towers.engine.gpu_support import (
+    is_too_old,
     refuse_unusable_gpus,
     support_problem,
 )
@@ -110,6 +111,12 @@ def _find_gpus(wanted: tuple[int, ...] | None) -> tuple[int, ...]:
             + ". Add --device_type=cpu to run the same towers on the CPU, or run `towers doctor` "
             "to learn why."
         )
+    for gpu in gpus:
+        if is_too_old(present[gpu]):
+            raise InputError(
+                f"GPU {gpu} cannot be used. {support_problem(present[gpu])} Leave it out of "
+                "--train_gpu_list, or add --device_type=cpu."
+            )
     return gpus
 
 

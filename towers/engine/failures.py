@@ -57,7 +57,9 @@ def explained() -> Iterator[None]:
                 f"--nodeterministic. TensorFlow says: {message}"
             ) from None
         in_collective = error.node_def is not None and error.node_def.op.startswith("Collective")
-        if read_tf_config()[0] and (in_collective or isinstance(error, _CONNECTION_ERRORS)):
+        if read_tf_config()[0] and isinstance(error, _CONNECTION_ERRORS):
+            raise another_worker_stopped() from None
+        if read_tf_config()[0] and in_collective:  # The cause may also be NCCL's own.
             raise another_worker_stopped(f"TensorFlow says: {message}") from None
         raise
 

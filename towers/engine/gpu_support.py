@@ -83,9 +83,14 @@ def driver_problem(message: str) -> str | None:
     return None
 
 
+def is_too_old(gpu: Any) -> bool:
+    """Say whether TensorFlow's wheel has no code at all for a physical device."""
+    return (_capability(gpu) or _OLDEST) < _OLDEST
+
+
 def support_problem(gpu: Any) -> str | None:
     """Say what stands in the way of using a physical device, if anything does."""
-    capability = tf.config.experimental.get_device_details(gpu).get("compute_capability")
+    capability = _capability(gpu)
     if capability is None:
         return None
     described = "Its compute capability is {}.{}".format(*capability)
@@ -118,6 +123,10 @@ def choose_autotuning(graph: Any) -> None:
     on_gpu = (op for op in convolutions if "GPU" in op.device)
     if any(not op.inputs[0].shape[1:].is_fully_defined() for op in on_gpu):
         os.environ.setdefault("TF_CUDNN_USE_AUTOTUNE", "0")
+
+
+def _capability(gpu: Any) -> tuple[int, int] | None:
+    return tf.config.experimental.get_device_details(gpu).get("compute_capability")
 
 
 def _ask_driver(function: str) -> int:

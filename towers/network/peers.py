@@ -5,6 +5,7 @@ import errno
 import hmac
 import ipaddress
 import logging
+import os
 import secrets
 import socket
 import threading
@@ -12,12 +13,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from towers.config.cluster import split_address
 from towers.errors import InputError
-from towers.network.secret import ADVICE, read_secret
+from towers.network.secret import read_secret
 
 logger = logging.getLogger(__name__)
 
 _HANDSHAKE_SECONDS = 10
 _BYTES = 32  # Of a greeting, of a nonce and of a proof.
+MISMATCH = (
+    "has another secret, or other addresses in TF_CONFIG. Give every worker the same list of "
+    "addresses and, unless they share a home directory, the same TOWERS_SECRET."
+)
 
 Handler = Callable[[socket.socket], None]
 
@@ -43,8 +48,10 @@ class Peers:
         address = split_address(self.addresses[index])
         with contextlib.ExitStack() as on_error:
             link = on_error.enter_context(socket.create_connection(address, timeout))
-            if receive(link, _BYTES) != _greeting(purpose):
-                raise ConnectionError("something else listens there")
+            if (greeting := receive(link, _BYTES)) != _greeting(purpose):
+                is_worker = greeting.startswith(b"towers ")
+                who = "a worker of an earlier launch" if is_worker else "another program"
+                raise ConnectionError(f"{who} listens there")
             mine = secrets.token_bytes(_BYTES)
             nonces = receive(link, _BYTES) + mine
             link.sendall(_greeting(purpose) + mine + self._proof("client", index, purpose, nonces))
@@ -70,15 +77,21 @@ class Peers:
                 handle(link)
             else:
                 if not self.has_refused:
-                    logger.warning("A client with another secret was refused. %s", ADVICE)
+                    logger.warning("A refused client at %s %s", link.getpeername()[0], MISMATCH)
                 self.has_refused = True
                 link.sendall(bytes(_BYTES))
 
+        return serving(self.bind(), admit)
+
+    def bind(self) -> socket.socket:
         address = self.addresses[self.index]
         try:
-            return serving(_bind(*split_address(address)), admit)
+            return _bind(*split_address(address))
         except OSError as error:
-            raise InputError(f"Cannot listen as {address}: {error.strerror}.") from None
+            cause = os.strerror(error.errno or 0)
+            if error.errno == errno.EADDRINUSE:
+                cause = "either it is already running, or another program has that port"
+            raise InputError(f"Worker {self.index} cannot listen at {address}: {cause}.") from None
 
     def _proof(self, role: str, listener: int, purpose: str, nonces: bytes) -> bytes:
         context = ascii((role, listener, purpose, self.addresses)).encode()

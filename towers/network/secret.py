@@ -1,6 +1,7 @@
 """The secret by which a run's workers know each other."""
 
 import contextlib
+import logging
 import os
 import secrets
 import tempfile
@@ -8,12 +9,16 @@ from pathlib import Path
 
 from towers.errors import InputError
 
-ADVICE = "Give every worker the same TOWERS_SECRET, unless they share a home directory."
+logger = logging.getLogger(__name__)
+
+_SAFE_LENGTH = 16
 
 
 def read_secret() -> bytes:
     """Return TOWERS_SECRET, or else the content of ~/.towers-secret, which is made if need be."""
     if given := os.environb.get(b"TOWERS_SECRET", b"").strip():
+        if len(given) < _SAFE_LENGTH:
+            logger.warning("TOWERS_SECRET is short enough to guess. Use `openssl rand -hex 32`.")
         return given
     try:
         path = Path.home() / ".towers-secret"
@@ -21,7 +26,9 @@ def read_secret() -> bytes:
             _create(path)
         status, secret = path.stat(), path.read_bytes().strip()
     except (OSError, RuntimeError) as error:
-        raise InputError(f"There is no secret for the workers ({error}). {ADVICE}") from None
+        raise InputError(
+            f"There is no secret for the workers ({error}). Give them all the same TOWERS_SECRET."
+        ) from None
     if status.st_mode & 0o077 or not secret:
         problem = "open to other users" if secret else "empty"
         raise InputError(f"{path} is {problem}. Delete it to get a new one, or set TOWERS_SECRET.")

@@ -7,6 +7,7 @@ tells each side whether the other is ready, and still there.
 
 import contextlib
 import json
+import logging
 import queue
 import socket
 import threading
@@ -20,8 +21,9 @@ import msgspec
 from towers.config.cluster import read_tf_config
 from towers.config.training import RunConfig
 from towers.errors import InputError, RunError, another_worker_stopped
-from towers.network.peers import Peers, WrongSecret, receive
-from towers.network.secret import ADVICE
+from towers.network.peers import MISMATCH, Peers, WrongSecret, receive
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -96,8 +98,15 @@ class Workers:
 
     def share_from_chief(self, own: T) -> T:
         """Connect the workers, and return worker 0's value."""
+        index, addresses = self.peers.index, self.peers.addresses
+        self.peers.bind().close()  # A port that is taken must not show only once all have started.
+        logger.info(
+            "This is worker %d of %d. Waiting up to %.0f s for %s.",
+            *(index, len(addresses), self._patience),
+            f"worker 0 at {addresses[0]}" if index else "the others",
+        )
         threading.Thread(target=self._keep_in_touch, daemon=True).start()
-        if self.peers.index:
+        if index:
             return msgspec.convert(json.loads(self._fetch()), type(own))
         self._serve(json.dumps(msgspec.to_builtins(own)).encode())
         return own
@@ -142,10 +151,10 @@ class Workers:
             while missing := set(range(1, len(self.peers.addresses))) - self._links.keys():
                 self.raise_if_lost()
                 if time.monotonic() > deadline:
-                    refused = f" A client with another secret was refused. {ADVICE}"
                     raise RunError(
-                        f"Worker {min(missing)} did not start within --worker_timeout."
-                        + (refused if self.peers.has_refused else "")
+                        f"Worker {min(missing)}, at {self.peers.addresses[min(missing)]}, did not "
+                        "connect within --worker_timeout."
+                        + (f" A refused client {MISMATCH}" if self.peers.has_refused else "")
                     )
                 with contextlib.suppress(queue.Empty):
                     self._keep(*arrived.get(timeout=_RETRY_SECONDS))
@@ -160,14 +169,12 @@ class Workers:
                     self._keep(0, link.dup())
                     return message
             except WrongSecret:
-                raise InputError(
-                    f"Worker 0 has another secret, or other addresses in TF_CONFIG. {ADVICE}"
-                ) from None
+                raise InputError(f"Worker 0 {MISMATCH}") from None
             except OSError as error:
                 cause = error.strerror or str(error)
             time.sleep(_RETRY_SECONDS)
         address = self.peers.addresses[0]
-        raise RunError(f"Worker 0 did not start within --worker_timeout ({address}: {cause}).")
+        raise RunError(f"Worker 0 was not reached within --worker_timeout ({address}: {cause}).")
 
     def _keep(self, index: int, link: socket.socket) -> None:
         link.setblocking(False)

@@ -27,19 +27,21 @@ def run(request: Request) -> Json:
     from towers.compat import tf
     from towers.engine.devices import HOST, place
     from towers.engine.diagnosis import exercise
-    from towers.engine.gpu_support import support_problem, why_no_gpu
+    from towers.engine.gpu_support import is_too_old, support_problem, why_no_gpu
 
     gpus = tf.config.list_physical_devices("GPU")
-    placement = place(DeviceConfig(device_type="gpu" if gpus else "cpu"))
-    devices: Json = {HOST: {"name": platform.machine()}}
+    usable = tuple(index for index, gpu in enumerate(gpus) if not is_too_old(gpu))
+    config = place(DeviceConfig(train_gpu_list=usable)).session_config()
+    config.allow_soft_placement = False
+    devices: Json = {HOST: {"name": platform.machine(), "check": exercise(HOST, config)}}
     for index, gpu in enumerate(gpus):
         details = tf.config.experimental.get_device_details(gpu)
+        check = exercise(f"/gpu:{usable.index(index)}", config) if index in usable else "not tried"
         devices[f"/gpu:{index}"] = {
             "name": details.get("device_name", "unknown"),
             "support": support_problem(gpu) or "ok",
+            "check": check,
         }
-    config = placement.session_config()
-    config.allow_soft_placement = False
     report: Json = {
         "versions": {
             "towers": __version__,
@@ -52,10 +54,8 @@ def run(request: Request) -> Json:
             else f"missing: pip install '.[{name}]'"
             for name, packages in _EXTRAS.items()
         },
-        "devices": {
-            device: facts | {"check": exercise(device, config)} for device, facts in devices.items()
-        },
+        "devices": devices,
     }
-    if not placement.gpus:
+    if not gpus:
         report["no_gpu_because"] = why_no_gpu()
     return report

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from towers.config.training import TrainConfig
 from towers.engine.cluster import Cluster
 from towers.engine.devices import HOST
 from towers.engine.inputs.fingerprint import fingerprint
@@ -24,11 +25,12 @@ def check_workers_agree(
     launch: Launch, cluster: Cluster, layout: Layout, first_batch: Any, all_reduce_max: AllReduceMax
 ) -> None:
     """Compare everything that affects the result, and name the first thing that differs."""
-    settings, record = launch.settings, launch.record
+    settings, record, config = launch.settings, launch.record, launch.settings.part(TrainConfig)
     flags = {k: v for k, v in settings.values.items() if settings.options[k].same_on_all_workers}
     compared = {
         "number of towers (--train_gpu_list)": layout.towers,
         **{f"--{name}": value for name, value in flags.items()},
+        "choice of GPU kernels (--deterministic or --tf32)": (config.deterministic, config.tf32),
         "first batch (towers shards a stream itself, so seed it, and do not shard it)": (
             fingerprint(first_batch)
         ),

@@ -103,7 +103,7 @@ def fit(
             job = function_job(launch, model, data, eval_data, placeholders, shuffle)
         return dataclasses.replace(job, minimized=with_defaults(minimize, objects))
 
-    return engine.fit(launch, read_job, hooks)
+    return engine.fit(launch, read_job, hooks, can_accumulate=len(minimize) < 2)
 
 
 def train(**flags: Any) -> Result:

@@ -32,6 +32,41 @@ def test_a_convolution_in_3d_gives_the_same(size, stride, padding, graph, monkey
             np.testing.assert_allclose(*found, atol=1e-5)
 
 
+@pytest.mark.parametrize("kind", ["cond", "loop", "function"])
+def test_a_convolution_in_a_function_is_replaced_too(kind, graph, monkeypatch):
+    monkeypatch.setattr(onednn, "is_on", lambda: True)
+    rng = np.random.default_rng(0)
+    images, pixels = tf.placeholder(tf.float32, [1, 7, 6, 3]), rng.standard_normal((1, 7, 6, 3))
+    kernel = tf.constant(rng.standard_normal((3, 3, 3, 3), np.float32))
+
+    def convolve(inputs):
+        return tf.nn.conv2d(inputs, kernel, 1, "SAME")
+
+    @tf.function(autograph=False)
+    def nested():
+        if kind == "cond":
+            return tf.cond(tf.reduce_max(images) > 0, lambda: convolve(images), lambda: images)
+        if kind == "loop":
+            return tf.map_fn(lambda image: convolve(image[None])[0], images)
+        return convolve(images)
+
+    def run():
+        trace, options = tf.RunMetadata(), tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE)
+        with tf.Session() as session:
+            found = session.run(outputs, {images: pixels}, options, trace)
+        return found, " ".join(
+            n.timeline_label for d in trace.step_stats.dev_stats for n in d.node_stats
+        )
+
+    outputs = [nested(), *tf.gradients(nested(), kernel)]
+    before, kernels_before = run()
+    onednn.speed_up_lone_images(graph)
+    after, kernels_after = run()
+    assert "Conv3D" in kernels_after and "Conv3D" not in kernels_before
+    for pair in zip(before, after, strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-4)
+
+
 LONE_IMAGES = """
 import sys
 import numpy as np

@@ -3,10 +3,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import towers
 from tests.support import runs
 from towers.api import train_model
+from towers.compat import tf
 from towers.engine import devices
 from towers.system import onednn
 
@@ -50,6 +53,18 @@ def test_a_resume_on_another_machine_takes_the_same_steps(
     runs.assert_same_weights(tmp_path / "straight", tmp_path / "moved", 1e-5)
 
 
+def test_several_updates_get_a_tower_for_each_shard_even_on_one_core(tmp_path, monkeypatch):
+    def model(x):
+        return {name: tf.reduce_mean(x) * tf.get_variable(name, initializer=0.0) for name in "ab"}
+
+    monkeypatch.setattr(devices, "_cores", lambda: 1)
+    options = {"batch_size_per_gpu": 2, "global_batch_size": 6, "max_steps": 1}
+    options |= {"optimizer": "sgd", "learning_rate": 1, "checkpoint_path": tmp_path / "run"}
+    minimize = [towers.Minimize(name, scopes=name) for name in "ab"]
+    towers.fit(model, np.arange(6, dtype=np.float32), minimize=minimize, **options)
+    assert runs.weights(tmp_path / "run")["b"] == pytest.approx(-2.5)
+
+
 def count_threads(words):
     counts = []
     hooks = [lambda step: counts.append(len([*Path("/proc/self/task").iterdir()]))]
@@ -73,7 +88,7 @@ def test_each_tower_gets_the_threads_that_are_asked_for(toy, tmp_path):
     ("features", "setting", "cause"),
     [
         ({"avx2", "avx512f"}, "1", "no instructions"),
-        ({"avx512_bf16"}, "0", "--onednn=on"),
+        ({"avx512_bf16"}, "0", "oneDNN is turned off"),
         ({"amx_bf16"}, "1", None),
     ],
 )

@@ -104,6 +104,19 @@ def test_paths_images_and_arrays_give_what_the_command_gives(model, run, labels,
         model.predict(np.zeros((8, 8, 3)))
 
 
+@pytest.mark.slow
+def test_other_flags_do_not_end_a_call_that_is_under_way(run, labels):
+    image = labels.with_name("0001.png")
+    with towers.load(run, score_threshold=0.01) as model:
+
+        def images_while_other_calls_are_made():
+            for threshold in (0.3, 0.5, 0.7):
+                model.predict(image, score_threshold=threshold)
+            yield image
+
+        assert len(model.predict(images_while_other_calls_are_made())[0].names) == 10
+
+
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release_0.1.0"
 
 

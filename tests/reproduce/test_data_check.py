@@ -45,7 +45,7 @@ def test_a_whole_set_passes(
 def test_everything_that_is_absent_is_named_at_once_with_its_download(tmp_path):
     said = refusal("ssd640_r50_coco", tmp_path / "nowhere", partial_data=True)
     assert said.splitlines()[:4] == [
-        f"{tmp_path}/nowhere is no folder, and should hold COCO 2017.",
+        f"{tmp_path}/nowhere is not a folder. It should hold COCO 2017.",
         "  Missing: annotations/instances_train2017.json, annotations/instances_val2017.json. "
         "Source: http://images.cocodataset.org/annotations/annotations_trainval2017.zip",
         "  Missing: train2017. Source: http://images.cocodataset.org/zips/train2017.zip",

@@ -112,13 +112,13 @@ def test_a_trial_that_is_resumed_as_the_recipe_says_stays_marked(tiny):
     assert not Path("runs").exists()
     result = runs.run(*tiny, "--partial_data", "--max_steps=2", "--batch_size_per_gpu=1", status=4)
     assert "the recipe's 4 steps take about" in Path("runs/tiny/towers.log").read_text()
-    assert result["warning"].endswith("a shortened run, partial data, changes to the recipe.")
+    assert result["warning"].endswith("a shortened run, partial data, departures from the recipe.")
     assert "cifar-10-binary.tar.gz" in result["departures"][1]
 
     Path("aside").rename(batch)
     assert main(tiny) == 2
     result = runs.run(*tiny, "--restore", status=4)
-    assert result["warning"].endswith("figure: changes to the recipe.")
+    assert result["warning"].endswith("figure: departures from the recipe.")
     assert result["departures"][-1] == (
         "Steps 0 to 2: --batch_size_per_gpu=1, where the recipe has --batch_size_per_gpu=2."
     )

@@ -57,3 +57,14 @@ def test_the_estimate_is_of_the_whole_recipe_and_ignores_a_pause(keep, disk, tmp
         "At 0.5 seconds a step, the recipe's 90,000 steps take about 12.5 hours without "
         f"evaluations, of which 6.2 hours are left. Its checkpoints take up to {disk}."
     ]
+
+
+def test_the_estimate_of_a_short_trial_leaves_out_its_evaluation(tmp_path, monkeypatch):
+    paces, clock = [], iter([0, 2, 100])
+    monkeypatch.setattr(estimate, "time", SimpleNamespace(monotonic=clock.__next__))
+    hook = estimate.Estimate(lambda: (TrainConfig(max_steps=3), 90_000), tmp_path)
+    monkeypatch.setattr(hook, "_log", lambda step, pace, size: paces.append(pace))
+    session = SimpleNamespace(graph=SimpleNamespace(get_collection=lambda _: []))
+    for number in (1, 2, 3):
+        hook(SimpleNamespace(number=number, session=session))
+    assert paces == [2]

@@ -55,8 +55,8 @@ class DeviceConfig(Options):
     )
     onednn: str = operation(
         "auto",
-        "Use oneDNN's CPU kernels. auto leaves them off for float32 shards of one example, where "
-        "they gain nothing. TF_ENABLE_ONEDNN_OPTS wins when it is set.",
+        "Use oneDNN's CPU kernels. auto leaves them off for float32 shards of one or two "
+        "examples, where they are slower. TF_ENABLE_ONEDNN_OPTS wins when it is set.",
         without_fit="ignored",
         inherited="without_recipe",
         choices=("auto", "on", "off"),

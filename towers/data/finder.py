@@ -93,7 +93,7 @@ def given_folders(given: Path, labels: Path, *names: str) -> list[Path]:
     The images of labels/train/ may be in train/ or train/images/. `names` are more such folders.
     """
     if not given.is_dir():
-        raise InputError(f"{given} was given as the folder of the images, but is no folder.")
+        raise InputError(f"{given} was given as the folder of the images, but is not a folder.")
     roots = [given, *children(given, *IMAGE_FOLDERS)]
     parts = _telling_parts(labels.resolve().parts[1:])[-3:]
     tails = [*(parts[start:] for start in range(len(parts))), *([name] for name in names if name)]

@@ -40,12 +40,13 @@ def fit(
     read_job: Callable[[Launch], Job],
     hooks: Sequence[Hook] = (),
     on_begin: Callable[[int], None] = lambda step: None,
+    can_accumulate: bool = True,
 ) -> Result:
     """Train or resume. `on_begin` is called with the first step, once the run may be written to."""
     with launch.holding_run(), contextlib.ExitStack() as stack:
         # 1. Resolve what the flags leave to the devices and to the starting weights.
         config = launch.settings.part(TrainConfig)
-        placement, layout = resolve_layout(launch)
+        placement, layout = resolve_layout(launch, can_accumulate)
         if config.deterministic:
             stack.enter_context(deterministic_ops())
         cluster = Cluster(launch.workers, config.worker_timeout, placement.variable_devices[0])

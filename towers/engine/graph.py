@@ -98,8 +98,8 @@ class TrainingGraph:
             self.fingerprints = fingerprint_graph(
                 self.trainer.updates, context, (job.extras, rates)
             )
-        if layout.shard_size == 1 and not (placement.gpus or config.xla):
-            speed_up_lone_images(self.graph)
+        if not (placement.gpus or config.xla):
+            speed_up_lone_images(self.graph, may_be_lone=layout.shard_size == 1)
         self.graph.finalize()
         if random_ops := stateful_random_ops(ancestors(towers[0].losses.values())):
             logger.warning(

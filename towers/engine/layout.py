@@ -12,7 +12,7 @@ from towers.system import onednn
 logger = logging.getLogger(__name__)
 
 
-def resolve_layout(launch: Launch) -> tuple[Placement, Layout]:
+def resolve_layout(launch: Launch, can_accumulate: bool) -> tuple[Placement, Layout]:
     """Also put the global batch and the choice of oneDNN into the launch's settings."""
     config, earlier = launch.settings.part(TrainConfig), launch.earlier
     peers = launch.workers.peers if launch.workers else None
@@ -20,7 +20,7 @@ def resolve_layout(launch: Launch) -> tuple[Placement, Layout]:
     batch = config.global_batch_size or (
         earlier.flags.get("global_batch_size", 0) if earlier else 0
     )
-    placement = place(config, 1 if peers else _default_cpu_towers(launch, batch))
+    placement = place(config, 1 if peers else _default_cpu_towers(launch, batch, can_accumulate))
     towers = len(placement.towers)
     shard_size = config.batch_size_per_gpu or max(batch // (towers * workers), 1)
     if earlier:
@@ -33,6 +33,8 @@ def resolve_layout(launch: Launch) -> tuple[Placement, Layout]:
             towers = _largest_divisor(shards, towers)
             logger.warning("Using %d of the towers, to keep the global batch of %d.", towers, batch)
             placement = dataclasses.replace(placement, towers=placement.towers[:towers])
+        if not config.batch_size_per_gpu and len(earlier.devices.get("towers", ())) != towers:
+            logger.warning("Other towers cut the batch into other shards, which changes the steps.")
     layout = Layout.of(batch, shard_size, towers, workers, worker)
     launch.settings = launch.settings.replace(
         global_batch_size=layout.global_batch_size,
@@ -43,12 +45,15 @@ def resolve_layout(launch: Launch) -> tuple[Placement, Layout]:
     return placement, layout
 
 
-def _default_cpu_towers(launch: Launch, batch: int) -> int:
+def _default_cpu_towers(launch: Launch, batch: int, can_accumulate: bool) -> int:
     """Share out the step's shards among the cores. The machine must not change the step itself."""
     shard_size = launch.settings.part(TrainConfig).batch_size_per_gpu
     if not shard_size and launch.earlier and (towers := launch.earlier.devices.get("towers")):
         return len(towers)  # They decide where the batch is cut.
-    return _largest_divisor(batch // (shard_size or 1) or 1, most_cpu_towers())
+    shards = batch // (shard_size or 1) or 1
+    if shard_size and not can_accumulate:
+        return shards
+    return _largest_divisor(shards, most_cpu_towers())
 
 
 def _largest_divisor(number: int, limit: int) -> int:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import gc
 import logging
 import os
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -32,11 +34,12 @@ _KEPT_PREDICTORS, _GROUP = 3, 128
 
 
 class LoadedModel:
-    """`metadata` holds the run's classes or its vocabulary."""
+    """`metadata` holds the run's classes or its vocabulary. Threads may predict at once."""
 
     def __init__(self, trained: Trained) -> None:
         self._trained = trained
         self._predictors: dict[str, Predictor] = {}
+        self._lock = threading.Lock()
         self.metadata, self.step = trained.task.metadata, trained.step
 
     def __repr__(self) -> str:
@@ -93,12 +96,15 @@ class LoadedModel:
         from towers.inference.predictor import Predictor
 
         key = repr(sorted(flags.items()))
-        if key not in self._predictors:
-            if len(self._predictors) >= _KEPT_PREDICTORS:
-                self._predictors.pop(next(iter(self._predictors))).close()
-            trained = self._trained.with_flags(**flags) if flags else self._trained
-            self._predictors[key] = Predictor(trained, trained.settings.part(DeviceConfig))
-        return self._predictors[key]
+        with self._lock:
+            if key not in self._predictors:
+                if len(self._predictors) >= _KEPT_PREDICTORS:
+                    # Closing it could break another thread's call. Collecting it cannot.
+                    del self._predictors[next(iter(self._predictors))]
+                    gc.collect()
+                trained = self._trained.with_flags(**flags) if flags else self._trained
+                self._predictors[key] = Predictor(trained, trained.settings.part(DeviceConfig))
+            return self._predictors[key]
 
     def _as_list(self, inputs: Any) -> list[Any]:
         takes_images = self._trained.task.can("draw")

@@ -50,7 +50,7 @@ def check_data(baseline: Baseline, altered: Json, chosen: Collection[str]) -> Ch
 
     def refuse(gaps: Sequence[str], usable: bool) -> None:
         if gaps and not (usable and partial):
-            fault = "does not hold all of" if root.is_dir() else "is no folder, and should hold"
+            fault = "does not hold all of" if root.is_dir() else "is not a folder. It should hold"
             advice = "Download what is missing, and unpack it there."
             if fetching.missing_downloads(official, wanted, root, data_root):
                 advice += " --download does that for the files that need no sign-in."

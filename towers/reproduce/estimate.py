@@ -32,9 +32,11 @@ class Estimate:
     def __call__(self, step: "Step") -> None:
         if len(self._times) == _TIMED_STEPS:
             return
-        self._times.append(time.monotonic())
         config, recipe_steps = self._lengths()
-        is_due = len(self._times) == _TIMED_STEPS or step.number == config.max_steps
+        is_last = step.number == config.max_steps
+        if not is_last:  # The last step is followed by an evaluation, before this hook.
+            self._times.append(time.monotonic())
+        is_due = len(self._times) == _TIMED_STEPS or is_last
         if is_due and len(self._times) > 1 and step.number < recipe_steps:
             # The median leaves out the steps that tuned kernels, saved or evaluated.
             pace = statistics.median(b - a for a, b in itertools.pairwise(self._times))

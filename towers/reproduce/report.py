@@ -81,7 +81,7 @@ def _causes(outcome: Outcome) -> list[str]:
         "a shortened run": outcome.step < outcome.recipe_steps,
         "a lengthened run": outcome.step > outcome.recipe_steps,
         "partial data": outcome.data.gaps,
-        "changes to the recipe": outcome.changes,
+        "departures from the recipe": outcome.changes,
     }
     return [cause for cause, holds in causes.items() if holds]
 

@@ -22,7 +22,7 @@ def judge(baseline: Baseline, scores: Mapping[str, float], causes: Sequence[str]
     judged = {name: figure for name, figure in figures.items() if figure["published"] is not None}
     if not judged:
         causes = [*causes, "the lack of a published figure for its scores"]
-    reasons = [f"It cannot be compared because of {', '.join(causes)}."] if causes else []
+    reasons = [f"It cannot be compared because of {' and '.join(causes)}."] if causes else []
     reasons += [_describe(name, figure) for name, figure in judged.items()]
     if causes:
         verdict = NOT_COMPARABLE

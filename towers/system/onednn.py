@@ -14,7 +14,7 @@ _FAST_FEATURES = {"bfloat16": {"avx512_bf16", "amx_bf16"}, "float16": {"avx512_f
 
 def speeds_up_training(shard_size: object, precision: object) -> bool:
     """It gains on batches, and has the only fast bfloat16 kernels. The flags may still be text."""
-    return str(shard_size) != "1" or precision == "bfloat16"
+    return str(shard_size) not in ("1", "2") or precision == "bfloat16"
 
 
 def choose(setting: str = "auto", gains: bool = False) -> None:
@@ -47,7 +47,7 @@ def why_precision_is_slow(precision: str) -> str | None:
         return None
     if not _processor_features() & _FAST_FEATURES[precision]:
         return "this processor has no instructions for it"
-    return None if may_be_on() else "its fast kernels need --onednn=on"
+    return None if may_be_on() else f"oneDNN is turned off, by --onednn or {_VARIABLE}"
 
 
 def _processor_features() -> set[str]:

@@ -1,4 +1,10 @@
-"""Run a paper's recipe, from checking its data to a verdict: towers reproduce RECIPE."""
+"""Run a paper's recipe, from checking its data to a verdict: towers reproduce RECIPE.
+
+towers reproduce resnet20_cifar10 --data_root=/data
+towers reproduce resnet20_cifar10 --data_root=/data --max_steps=20 --checkpoint_path=runs/trial
+
+`towers recipes` lists the recipes.
+"""
 
 from towers.config.flagfiles import expand_flagfiles
 from towers.config.parser import peek
@@ -17,7 +23,9 @@ def with_recipe_flag(arguments: list[str]) -> list[str]:
             given = [f"--recipe={argument}", *given[:index], *given[index + 1 :]]
             break
     name = peek("recipe", given)
-    return [f"--checkpoint_path=runs/{name}", *given] if name else given
+    if name and peek("checkpoint_path", given) is None:
+        return [f"--checkpoint_path=runs/{name}", *given]
+    return given
 
 
 def run(request: Request) -> Json:

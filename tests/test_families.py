@@ -46,12 +46,10 @@ def test_a_resume_is_exact(family, tmp_path):
 
 
 @each_family
-def test_a_resume_is_exact_and_evaluates_with_the_default_kernels(
-    family, fresh_interpreter, tmp_path
-):
+def test_a_resume_is_exact_and_evaluates_with_onednn(family, fresh_interpreter, tmp_path):
     """Most other tests run with oneDNN off."""
     straight, resumed = tmp_path / "straight", tmp_path / "resumed"
-    flags = [f"--eval_data={family.held_out}", "--global_batch_size=2"]
+    flags = [f"--eval_data={family.held_out}", "--global_batch_size=2", "--onednn=on"]
     assert fresh_interpreter(main, family.short_command(straight, *flags)) == 0
     assert fresh_interpreter(main, [*copy_as_at_step_3(straight, resumed), "--test_steps=8"]) == 0
     assert fresh_interpreter(onednn.is_on) is True

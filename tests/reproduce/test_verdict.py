@@ -43,8 +43,7 @@ def test_only_scores_with_a_published_figure_are_judged():
 def test_the_estimate_is_of_the_whole_recipe_and_ignores_a_pause(keep, disk, tmp_path, monkeypatch):
     said = []
     monkeypatch.setattr(estimate.logger, "info", lambda text, *values: said.append(text % values))
-    clock = iter([0, 50, *(50 + n / 2 for n in range(1, 99))])
-    monkeypatch.setattr(estimate, "time", SimpleNamespace(monotonic=clock.__next__))
+    seconds = iter([9, 50, *[0.5] * 99])
     weights = SimpleNamespace(
         shape=SimpleNamespace(num_elements=lambda: 10**6), dtype=SimpleNamespace(size=4)
     )
@@ -52,19 +51,8 @@ def test_the_estimate_is_of_the_whole_recipe_and_ignores_a_pause(keep, disk, tmp
     config = TrainConfig(max_steps=50_000, keep_checkpoints=keep, save_checkpoint_secs=0)
     hook = estimate.Estimate(lambda: (config, 90_000), tmp_path)
     for number in range(45_001, 45_050):
-        hook(SimpleNamespace(number=number, session=session))
+        hook(SimpleNamespace(number=number, session=session, seconds=next(seconds)))
     assert said == [
         "At 0.5 seconds a step, the recipe's 90,000 steps take about 12.5 hours without "
         f"evaluations, of which 6.2 hours are left. Its checkpoints take up to {disk}."
     ]
-
-
-def test_the_estimate_of_a_short_trial_leaves_out_its_evaluation(tmp_path, monkeypatch):
-    paces, clock = [], iter([0, 2, 100])
-    monkeypatch.setattr(estimate, "time", SimpleNamespace(monotonic=clock.__next__))
-    hook = estimate.Estimate(lambda: (TrainConfig(max_steps=3), 90_000), tmp_path)
-    monkeypatch.setattr(hook, "_log", lambda step, pace, size: paces.append(pace))
-    session = SimpleNamespace(graph=SimpleNamespace(get_collection=lambda _: []))
-    for number in (1, 2, 3):
-        hook(SimpleNamespace(number=number, session=session))
-    assert paces == [2]

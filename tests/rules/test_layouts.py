@@ -114,9 +114,22 @@ def test_towers_and_accumulation(norm, kind, tower_count, tmp_path):
     check_cell(tmp_path, train(tmp_path, norm, kind, tower_count), norm, kind)
 
 
+def reuse_the_first_loopback_port():
+    """It happens by chance, and must not lead a later job to an earlier job's server."""
+    create_server, first = socket.create_server, {}
+
+    def create(address, **options):
+        server = create_server(first.get(address, address), **options)
+        first.setdefault(address, server.getsockname())
+        return server
+
+    socket.create_server = create
+
+
 def as_worker(join, index, jobs):
     """A process can serve each port only once, so each job has its own."""
     join()
+    reuse_the_first_loopback_port()
     refusals = []
     for addresses, arguments, options in jobs:
         config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}

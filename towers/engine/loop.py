@@ -45,6 +45,8 @@ class Step:
     values: dict[str, float]
     session: Any
     trainer: Trainer
+    seconds: float
+    """How long the step took, without the evaluation that may have followed it."""
 
 
 Hook = Callable[[Step], bool | None]
@@ -81,6 +83,7 @@ class Loop:
             stop_requested = self._evaluate(step, signals)
             reason = self._reason_to_stop(step, stop_requested, signals)
             while reason is None:
+                began = time.perf_counter()
                 try:
                     values = self._take_step(step, is_first=step == first_step)
                 except (StopIteration, tf.errors.OutOfRangeError) as error:
@@ -91,10 +94,10 @@ class Loop:
                     self.trainer.save_last_good_step(self.session)
                     reason = StopReason.END_OF_DATA
                     break
-                step += 1
+                step, seconds = step + 1, time.perf_counter() - began
                 self._commit(step, values)
                 stop_requested = self._evaluate(step, signals)
-                finished = Step(step, values, self.session, self.trainer)
+                finished = Step(step, values, self.session, self.trainer, seconds)
                 stop_requested |= True in [hook(finished) for hook in self.hooks]
                 reason = self._reason_to_stop(step, stop_requested, signals)
             self._check_workers(values)

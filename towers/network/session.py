@@ -13,7 +13,13 @@ from towers.errors import InputError
 from towers.network.gate import Gate
 from towers.network.workers import Workers
 
-_GRPC_OPTIONS, _USE_PROXY = "TF_GRPC_DEFAULT_OPTIONS", "grpc.enable_http_proxy"
+_GRPC_VARIABLE = "TF_GRPC_DEFAULT_OPTIONS"
+_GRPC_OPTIONS = {
+    # gRPC would send its connections to `http_proxy`, even those to loopback.
+    "grpc.enable_http_proxy": 0,
+    # A port number can come again, and would get the connection of this process's earlier run.
+    "grpc.use_local_subchannel_pool": 1,
+}
 _POLL_SECONDS = 0.1
 
 
@@ -21,7 +27,7 @@ def open_session(workers: Workers, timeout: float, graph: Any, config: Any) -> A
     """Start this worker's server behind a `Gate`, and open a Session that places ops on it only."""
     config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
     config.device_filters.append(f"/job:worker/task:{workers.peers.index}")
-    _ignore_http_proxy()
+    _set_grpc_options()
     with contextlib.ExitStack() as stack:
         gate = stack.enter_context(Gate(workers.peers, timeout))
         try:
@@ -84,8 +90,8 @@ class _WorkerSession(tf.Session):
                 super().close()
 
 
-def _ignore_http_proxy() -> None:
-    """gRPC would send its connections to `http_proxy`, even those to loopback."""
-    given = os.environ.get(_GRPC_OPTIONS, "").split(",")
-    kept = [option for option in given if option and not option.startswith(_USE_PROXY)]
-    os.environ[_GRPC_OPTIONS] = ",".join([*kept, f"{_USE_PROXY}=0"])
+def _set_grpc_options() -> None:
+    given = os.environ.get(_GRPC_VARIABLE, "").split(",")
+    kept = [option for option in given if option and option.partition("=")[0] not in _GRPC_OPTIONS]
+    ours = [f"{name}={value}" for name, value in _GRPC_OPTIONS.items()]
+    os.environ[_GRPC_VARIABLE] = ",".join([*kept, *ours])

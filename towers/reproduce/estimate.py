@@ -1,12 +1,10 @@
 """Says after a launch's first steps what the whole recipe will take, in time and disk."""
 
 import contextlib
-import itertools
 import logging
 import math
 import shutil
 import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,14 +30,12 @@ class Estimate:
     def __call__(self, step: "Step") -> None:
         if len(self._times) == _TIMED_STEPS:
             return
+        self._times.append(step.seconds)
         config, recipe_steps = self._lengths()
-        is_last = step.number == config.max_steps
-        if not is_last:  # The last step is followed by an evaluation, before this hook.
-            self._times.append(time.monotonic())
-        is_due = len(self._times) == _TIMED_STEPS or is_last
+        is_due = len(self._times) == _TIMED_STEPS or step.number == config.max_steps
         if is_due and len(self._times) > 1 and step.number < recipe_steps:
-            # The median leaves out the steps that tuned kernels, saved or evaluated.
-            pace = statistics.median(b - a for a, b in itertools.pairwise(self._times))
+            # The first step compiles the graph. The median leaves out those that tuned or saved.
+            pace = statistics.median(self._times[1:])
             variables = step.session.graph.get_collection("variables")
             self._log(
                 step.number,

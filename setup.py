@@ -50,7 +50,7 @@ setup(
         "flatbuffers<27",
         "gast<0.8",
         "keras<3.17",
-        "ml-dtypes<0.8",
+        "ml-dtypes<0.8,!=0.7.0",  # Its import adds half a second to every start.
         "numpy>=2.0,<2.6",
         "protobuf>=6.31.1,<7.38",
         "wrapt>=1.16,<2.6",

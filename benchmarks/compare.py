@@ -64,7 +64,7 @@ def contests(options: argparse.Namespace) -> dict[str, dict[str, Contender]]:
     onednn = {"TF_ENABLE_ONEDNN_OPTS": "1"}
     r50 = ["--recipe=faster_rcnn_r50_fpn_coco", f"--pretrained_model_path={options.r50}"]
     r50 += ["--batch_size_per_gpu=1", "--global_batch_size=2", "--min_input_scale=1"]
-    r50 += [detector[1], "--max_steps=6"]
+    r50 += [detector[1], "--max_steps=6", "--warmup_steps=1000"]
 
     def detectron2(work: str, steps: int) -> Contender:
         command = [options.detectron2, "-m", DETECTRON2, work, options.r50.with_suffix(".pkl")]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from towers.compat import slim, tf
+from towers.compat import onednn, slim, tf
 from towers.nets.backbones import (
     BATCH_NORM_EPSILON,
     BOTTLENECKS,
@@ -69,7 +69,8 @@ class ConvNorm:
 
     def __init__(self, flags: BackboneFlags, mode: Mode, block: int, side: float = 0) -> None:
         self.trainable = block >= flags.frozen_stages
-        self.train_batch_norm = self.trainable and mode.training and flags.train_batch_norm
+        self._is_trained = self.trainable and mode.training
+        self.train_batch_norm = self._is_trained and flags.train_batch_norm
         self.decay = flags.batch_norm_decay
         depth = flags.width << max(block - 1, 0)
         is_large = winograd.is_large(side, depth)
@@ -119,8 +120,8 @@ class ConvNorm:
         before = size // 2 - self.shifted
         pads = [before, size - 1 - before]
         padding: Any = "SAME" if size == 1 else [[0, 0], pads, pads, [0, 0]]
-        if size > 1 and inputs.dtype != tf.float32 and not is_on_gpu(inputs):
-            # oneDNN takes no gradient with explicit padding, and only it is fast in 16 bits.
+        if size > 1 and self._is_trained and onednn.is_on() and not is_on_gpu(inputs):
+            # With explicit padding, the gradients would fall back on far slower kernels.
             inputs, padding = tf.pad(inputs, padding), "VALID"
         return tf.nn.conv2d(inputs, kernel, stride, padding)
 

@@ -11,6 +11,7 @@ from tests.support import runs
 from towers.api import train_model
 from towers.compat import tf
 from towers.engine import devices
+from towers.engine.evaluation.inference import Inference
 from towers.system import onednn
 
 
@@ -63,6 +64,22 @@ def test_several_updates_get_a_tower_for_each_shard_even_on_one_core(tmp_path, m
     minimize = [towers.Minimize(name, scopes=name) for name in "ab"]
     towers.fit(model, np.arange(6, dtype=np.float32), minimize=minimize, **options)
     assert runs.weights(tmp_path / "run")["b"] == pytest.approx(-2.5)
+
+
+def test_lone_batches_and_batches_side_by_side_get_the_newest_weights():
+    def build():
+        x = tf.placeholder(tf.float32, [])
+        return x, x * tf.get_variable("w", [])
+
+    inference = Inference(build, devices.Placement(("/cpu:0", "/cpu:1"), follows_cores=True))
+    for weight in (2, 3):
+        inference.load({"w": np.float32(weight)}, "the test")
+        assert inference.run(5) == 5 * weight
+        found = list(inference.map(inference.run, iter([1, 2, 3])))
+        assert found == [weight * n for n in (1, 2, 3)]
+    configs = [session._config for session in inference._sessions.values()]
+    assert [config.intra_op_parallelism_threads for config in configs] == [2, 1]
+    inference.close()
 
 
 def count_threads(words):

@@ -63,7 +63,7 @@ class Convolver:
 
         @tf.custom_gradient
         def multiply(maps: Tensor, weights: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
-            outputs = self.then(maps, weights, lambda outputs: outputs)
+            outputs = _forward(tiling, _cells(maps), weights, tf.gather, lambda tiles: tiles)
             return outputs, lambda upstream: _backward(
                 tiling, maps, weights, tf.ensure_shape(upstream, outputs.shape)
             )
@@ -79,16 +79,10 @@ class Convolver:
         """
         if not self._gains(inputs, kernel):
             return per_cell(tf.nn.conv2d(inputs, kernel, 1, "SAME"))
-        tiling, cells, done = self._tiling_of(inputs), _cells(inputs), list[Tensor]()
-        # Control dependencies keep one large intermediate alive at a time. Without them, every
-        # layer's kernel would be transformed, to four times its size, before the first layer runs.
-        with tf.control_dependencies([cells]):
-            kernel = _transform(_FROM_KERNEL, kernel)
-        for indices in tiling.patches:
-            with tf.control_dependencies(done[-1:]):
-                patches = _transform(_FROM_PATCH, tf.gather(cells, indices))
-            done.append(per_cell(_to_tiles(tf.matmul(patches, kernel))))
-        return tiling.assemble(done)
+        if self._parts == 1:
+            return _forward(self._tiling_of(inputs), _cells(inputs), kernel, tf.gather, per_cell)
+        rows = tf.reshape(inputs, [-1, inputs.shape[-1]])
+        return _forward(self._tiling_of(inputs), rows, kernel, _gather_or_zero, per_cell)
 
     def _tiling_of(self, maps: Tensor) -> "_Tiling":
         self._tiling = self._tiling or _Tiling(maps, self._parts)
@@ -137,6 +131,25 @@ class _Tiling:
         return tf.ensure_shape(tf.gather(rows, self._sources), [*self._shape, channels])
 
 
+def _forward(
+    tiling: _Tiling,
+    cells: Tensor,
+    kernel: Tensor,
+    gather: Callable[[Tensor, Tensor], Tensor],
+    per_cell: Callable[[Tensor], Tensor],
+) -> Tensor:
+    # Control dependencies keep one large intermediate alive at a time. Without them, every
+    # layer's kernel would be transformed, to four times its size, before the first layer runs.
+    with tf.control_dependencies([cells]):
+        kernel = _transform(_FROM_KERNEL, kernel)
+    done: list[Tensor] = []
+    for indices in tiling.patches:
+        with tf.control_dependencies(done[-1:]):
+            patches = _transform(_FROM_PATCH, gather(cells, indices))
+        done.append(per_cell(_to_tiles(tf.matmul(patches, kernel))))
+    return tiling.assemble(done)
+
+
 def _backward(tiling: _Tiling, maps: Tensor, weights: Tensor, upstream: Tensor) -> list[Tensor]:
     """The input's gradient is a convolution too, by the flipped kernel.
 
@@ -168,6 +181,12 @@ def _to_tiles(products: Tensor) -> Tensor:
 def _cells(maps: Tensor) -> Tensor:
     channels = maps.shape[-1]
     return tf.concat([np.zeros([1, channels], np.float32), tf.reshape(maps, [-1, channels])], 0)
+
+
+def _gather_or_zero(rows: Tensor, indices: Tensor) -> Tensor:
+    """Gather as from `_cells`, without its copy of a large map."""
+    is_inside = tf.cast(indices > 0, tf.float32)[..., None]
+    return tf.gather(rows, tf.maximum(indices - 1, 0)) * is_inside
 
 
 def _transform(matrix: np.ndarray, values: Tensor) -> Tensor:

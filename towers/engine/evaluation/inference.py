@@ -1,6 +1,9 @@
-"""A model in inference mode, in a graph and a Session of its own."""
+"""A model in inference mode, in a graph of its own."""
 
+import functools
+import itertools
 import queue
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -62,14 +65,14 @@ class Inference:
             speed_up_lone_images(graph)
         graph.finalize()
         choose_autotuning(graph)
-        config = placement.session_config()
-        if placement.follows_cores:  # The one tower gets the threads of all.
-            config.intra_op_parallelism_threads *= len(placement.towers)
-        self.session = tf.Session(graph=graph, config=config)
-        self.reset()
+        self._graph, self._placement = graph, placement
+        self._sessions: dict[bool, Any] = {}
+        self._values: Mapping[str, np.ndarray] = {}
+        self._lock, self._local = threading.Lock(), threading.local()
 
     def reset(self) -> None:
-        self.session.run(self._initializers)
+        for session in list(self._sessions.values()):
+            session.run(self._initializers)
 
     def is_running_value(self, output: Tensor) -> bool:
         """Say whether an output of `tf.metrics` covers all the batches since the last `reset`."""
@@ -88,13 +91,15 @@ class Inference:
             raise InputError(
                 f"{source} does not fit this model: {describe_mismatches(mismatches)}."
             )
-        self._loader.load(self.session, values)
+        self._values = values
+        for session in self._sessions.values():
+            self._loader.load(session, values)
 
     def run(self, batch: Any) -> Any:
         tower = placeholders, outputs = self._free.get()
         try:
             with explained():
-                return self.session.run(outputs, pair_up(placeholders, batch))
+                return self._session().run(outputs, pair_up(placeholders, batch))
         finally:
             self._free.put(tower)
             if not self._has_run:
@@ -104,8 +109,12 @@ class Inference:
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Call `function`, which may call `run`, on enough threads to keep every tower busy."""
         pending: deque[Future[R]] = deque()
-        with ThreadPoolExecutor(self._threads) as pool:
-            for item in items:
+        rest = iter(items)
+        first = list(itertools.islice(rest, len(self._placement.towers)))
+        fills_towers = min(len(first), self._threads) >= max(len(self._placement.towers), 2)
+        mark = functools.partial(setattr, self._local, "fills_towers", fills_towers)
+        with ThreadPoolExecutor(self._threads, initializer=mark) as pool:
+            for item in itertools.chain(first, rest):
                 pending.append(pool.submit(function, item))
                 if len(pending) > self._threads:
                     yield pending.popleft().result()
@@ -113,4 +122,23 @@ class Inference:
                 yield pending.popleft().result()
 
     def close(self) -> None:
-        self.session.close()
+        for session in self._sessions.values():
+            session.close()
+
+    def _session(self) -> Any:
+        """A lone batch gets all the cores, but batches side by side are faster with a share each.
+
+        A Session's threads are fixed, so each case has its own, made when it is first needed.
+        """
+        placement = self._placement
+        gets_all = placement.follows_cores and not getattr(self._local, "fills_towers", False)
+        with self._lock:
+            if gets_all not in self._sessions:
+                config = placement.session_config()
+                if gets_all:
+                    config.intra_op_parallelism_threads *= len(placement.towers)
+                session = tf.Session(graph=self._graph, config=config)
+                session.run(self._initializers)
+                self._loader.load(session, self._values)
+                self._sessions[gets_all] = session
+            return self._sessions[gets_all]

@@ -145,7 +145,7 @@ def strangers(folder: Path) -> None:
 
 def fail_once(folder: Path, victim: int, fault: str, moment: str) -> list[object]:
     name = f"{victim}-{fault}-{moment}"
-    pause_at = {"start": "place", "ready": "check_workers_agree", "later": ""}[moment]
+    pause_at = {"start": "resolve_layout", "ready": "check_workers_agree", "later": ""}[moment]
     workers = start(folder, name, STEPS if pause_at else 10**6, victim, pause_at)
     struck = workers.pop(victim)
     try:

@@ -24,7 +24,7 @@ def resolve_layout(launch: Launch, can_accumulate: bool) -> tuple[Placement, Lay
     towers = len(placement.towers)
     shard_size = config.batch_size_per_gpu or max(batch // (towers * workers), 1)
     if earlier:
-        # The thread count changes the rounding. Without a list, the same machine gives the same.
+        # The thread count changes the rounding, so keep it, unless the towers follow the cores.
         threads = config.intra_op_threads or earlier.devices.get("intra_op_threads")
         if threads and not placement.follows_cores:
             placement = dataclasses.replace(placement, intra_op_threads=threads)
@@ -34,7 +34,7 @@ def resolve_layout(launch: Launch, can_accumulate: bool) -> tuple[Placement, Lay
             logger.warning("Using %d of the towers, to keep the global batch of %d.", towers, batch)
             placement = dataclasses.replace(placement, towers=placement.towers[:towers])
         if not config.batch_size_per_gpu and len(earlier.devices.get("towers", ())) != towers:
-            logger.warning("Other towers cut the batch into other shards, which changes the steps.")
+            logger.warning("The shards change with the number of towers, and so will the results.")
     layout = Layout.of(batch, shard_size, towers, workers, worker)
     launch.settings = launch.settings.replace(
         global_batch_size=layout.global_batch_size,
@@ -49,7 +49,7 @@ def _default_cpu_towers(launch: Launch, batch: int, can_accumulate: bool) -> int
     """Share out the step's shards among the cores. The machine must not change the step itself."""
     shard_size = launch.settings.part(TrainConfig).batch_size_per_gpu
     if not shard_size and launch.earlier and (towers := launch.earlier.devices.get("towers")):
-        return len(towers)  # They decide where the batch is cut.
+        return len(towers)  # With one shard per tower, their number must not change.
     shards = batch // (shard_size or 1) or 1
     if shard_size and not can_accumulate:
         return shards

@@ -99,7 +99,7 @@ class Workers:
     def share_from_chief(self, own: T) -> T:
         """Connect the workers, and return worker 0's value."""
         index, addresses = self.peers.index, self.peers.addresses
-        self.peers.bind().close()  # A port that is taken must not show only once all have started.
+        self.peers.bind().close()  # Fail at once if the port is taken.
         logger.info(
             "This is worker %d of %d. Waiting up to %.0f s for %s.",
             *(index, len(addresses), self._patience),

@@ -13,7 +13,7 @@ _FAST_FEATURES = {"bfloat16": {"avx512_bf16", "amx_bf16"}, "float16": {"avx512_f
 
 
 def speeds_up_training(shard_size: object, precision: object) -> bool:
-    """It gains on batches, and has the only fast bfloat16 kernels. The flags may still be text."""
+    """Say whether oneDNN is the faster choice. The flags may still be unparsed text."""
     return str(shard_size) not in ("1", "2") or precision == "bfloat16"
 
 

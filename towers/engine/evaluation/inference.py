@@ -109,9 +109,10 @@ class Inference:
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Call `function`, which may call `run`, on enough threads to keep every tower busy."""
         pending: deque[Future[R]] = deque()
-        rest = iter(items)
-        first = list(itertools.islice(rest, len(self._placement.towers)))
-        fills_towers = min(len(first), self._threads) >= max(len(self._placement.towers), 2)
+        towers, rest = len(self._placement.towers), iter(items)
+        first = list(itertools.islice(rest, towers))
+        # Tell the pool's threads whether there is a batch for every tower. See `_session`.
+        fills_towers = towers > 1 and self._threads > 1 and len(first) == towers
         mark = functools.partial(setattr, self._local, "fills_towers", fills_towers)
         with ThreadPoolExecutor(self._threads, initializer=mark) as pool:
             for item in itertools.chain(first, rest):

@@ -117,3 +117,15 @@ def test_a_run_says_if_bfloat16_cannot_be_faster(
     train("run", "--precision=bfloat16", "--test_steps=0", cores=1)
     log = capsys.readouterr().err
     assert cause in log if cause else "slower than float32" not in log
+
+
+@pytest.mark.parametrize("variable, expected", [("1", True), ("0", False)])
+def test_eval_asks_for_the_kernels_that_the_run_trained_with(
+    variable, expected, toy, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", variable)
+    runs.run("train", *toy, f"--checkpoint_path={tmp_path}", "--max_steps=1")
+    asked = []
+    monkeypatch.setattr(onednn, "choose", lambda setting, gains: asked.append(gains))
+    runs.run("eval", f"--checkpoint_path={tmp_path}")
+    assert asked[-1] is expected

@@ -116,6 +116,20 @@ def test_an_output_that_cannot_be_stored_is_refused_before_training(output, said
     assert not Path("run").exists()
 
 
+def test_a_fixed_batch_size_is_named_as_the_cause_and_the_run_is_saved():
+    def fixed(features, target):
+        return loss(tf.reshape(features, [8, 2]), target)
+
+    data, held_out = (
+        (np.ones((16, 2), "f"), np.ones(16, "f")),
+        (np.ones((3, 2), "f"), np.ones(3, "f")),
+    )
+    options = {"batch_size_per_gpu": 8, "max_steps": 4, "test_steps": 2, "checkpoint_path": "run"}
+    with pytest.raises(towers.InputError, match=r"fixed batch size.*6 values"):
+        towers.fit(fixed, data, eval_data=held_out, **options)
+    assert runs.weights("run")["global_step"] == 2
+
+
 def test_a_downloaded_graph_cannot_write_files():
     fit(1, normalised_line)
     stored = tf.MetaGraphDef.FromString(Path("run/inference.meta").read_bytes())

@@ -83,8 +83,12 @@ def resolve_for_run(request: Request) -> Settings:
     return resolve(request, stored_flags_for(request))
 
 
-def open_run(settings: Settings) -> Trained:
-    """Rebuild a run's task and read its weights. Nothing in the directory is changed."""
+def open_run(settings: Settings, with_training_kernels: bool = False) -> Trained:
+    """Rebuild a run's task and read its weights. Nothing in the directory is changed.
+
+    `with_training_kernels` turns oneDNN on if the run was trained with it. That suits batches,
+    but not single images.
+    """
     choice = settings.part(CheckpointChoice)
     if not choice.checkpoint_path:
         raise InputError("--checkpoint_path is needed: the run directory.")
@@ -98,7 +102,8 @@ def open_run(settings: Settings) -> Trained:
         refuse_fixed_changes(run, record, settings)
     elif settings.model and not is_users_module(settings.model.name):
         raise InputError(f"{run} has no run.json, which holds the model's classes.")
-    load_tensorflow(settings.values.get("onednn", "auto"))
+    used_onednn = record is not None and record.flags.get("onednn") == "on"
+    load_tensorflow(settings.values.get("onednn", "auto"), with_training_kernels and used_onednn)
 
     from towers.engine.evaluation.stored_graph import StoredGraph
     from towers.inference.array_task import ArrayTask

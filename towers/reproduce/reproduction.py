@@ -97,4 +97,4 @@ def _evaluate(settings: Settings) -> Json:
 
     names = ("eval_data", "eval_images", "label_format", "max_unusable_fraction")
     config = EvalConfig(**{name: settings.values[name] for name in names})
-    return evaluate(open_run(settings), config, None)
+    return evaluate(open_run(settings, with_training_kernels=True), config, None)

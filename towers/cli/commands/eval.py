@@ -19,7 +19,7 @@ def run(request: Request) -> Json:
     config = settings.part(EvalConfig)
 
     def score(output: Path | None) -> Json:
-        trained = open_run(settings)  # This loads TensorFlow as the flags ask.
+        trained = open_run(settings, with_training_kernels=True)  # This loads TensorFlow.
         from towers.inference.evaluation import evaluate
 
         return evaluate(trained, config, output)

@@ -15,7 +15,7 @@ from towers.compat import tf
 from towers.compat.onednn import speed_up_lone_images
 from towers.compat.shared_constants import GraphWithSharedConstants
 from towers.engine.devices import Placement
-from towers.engine.failures import explained
+from towers.engine.failures import cause_of, explained
 from towers.engine.gpu_support import choose_autotuning
 from towers.engine.inputs.streamed import pair_up
 from towers.engine.replicate import tower_scope
@@ -29,6 +29,11 @@ from towers.task import Tensor
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_WRONG_SHAPE = (
+    "The model cannot take the shape of this batch. Scoring and predicting use batches of any "
+    "length, so write -1 or tf.shape(inputs)[0] wherever the model has a fixed batch size."
+)
 
 
 class Inference:
@@ -100,6 +105,10 @@ class Inference:
         try:
             with explained():
                 return self._session().run(outputs, pair_up(placeholders, batch))
+        except tf.errors.InvalidArgumentError as error:
+            if "shape" not in (cause := cause_of(error)).lower():
+                raise
+            raise InputError(f"{_WRONG_SHAPE} TensorFlow says: {cause}") from error
         finally:
             self._free.put(tower)
             if not self._has_run:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import socket
 from pathlib import Path
 
@@ -114,22 +115,27 @@ def test_towers_and_accumulation(norm, kind, tower_count, tmp_path):
     check_cell(tmp_path, train(tmp_path, norm, kind, tower_count), norm, kind)
 
 
-def reuse_the_first_loopback_port():
-    """It happens by chance, and must not lead a later job to an earlier job's server."""
-    create_server, first = socket.create_server, {}
+def repeat_ports(index):
+    """Give each job the same "free" ports, as happens by chance.
+
+    That must not lead a job to an earlier job's server. Only worker 0's server repeats its port,
+    since two workers that both went back to their old servers would still find each other.
+    """
+    create_server, make_server = socket.create_server, tf.distribute.Server
 
     def create(address, **options):
-        server = create_server(first.get(address, address), **options)
-        first.setdefault(address, server.getsockname())
-        return server
+        return create_server((address[0], address[1] or 2000 + index), **options)
 
-    socket.create_server = create
+    def make(cluster, *arguments):
+        first, second = cluster["worker"]
+        return make_server({"worker": [re.sub(":0$", ":3000", first), second]}, *arguments)
+
+    socket.create_server, tf.distribute.Server = create, make
 
 
 def as_worker(join, index, jobs):
-    """A process can serve each port only once, so each job has its own."""
     join()
-    reuse_the_first_loopback_port()
+    repeat_ports(index)
     refusals = []
     for addresses, arguments, options in jobs:
         config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
@@ -140,10 +146,7 @@ def as_worker(join, index, jobs):
 
 def on_two_workers(jobs):
     """Each job is the two workers' arguments of `train`, and their options."""
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(2 * len(jobs))]
-    addresses = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in sockets]
-    for listener in sockets:
-        listener.close()
+    addresses = [f"127.0.0.1:{4000 + n}" for n in range(2 * len(jobs))]
     jobs = [(addresses[2 * n : 2 * n + 2], *job) for n, job in enumerate(jobs)]
     with private_network() as join:
         return runs.call_in_new_processes(as_worker, [(join, index, jobs) for index in (0, 1)])

@@ -10,6 +10,8 @@ Each TensorFlow is then handed its end of the middle connection, so no data pass
 """
 
 import contextlib
+import ipaddress
+import itertools
 import os
 import socket
 import tempfile
@@ -26,6 +28,9 @@ _TIME_WAIT = "06"
 # gRPC closes a socket that is unanswered after 20 s. A handover must not come near that moment,
 # when the descriptor could go to another file.
 _HANDOVER_SECONDS = 15
+# A Session finds its server by host and port, and takes the first that this process ever had there.
+# A closed port's number can come again, so each server is named by a loopback address of its own.
+_server_hosts = map(ipaddress.IPv4Address, itertools.count(int(ipaddress.IPv4Address(_LOOPBACK))))
 
 
 class Gate(contextlib.ExitStack):
@@ -37,7 +42,7 @@ class Gate(contextlib.ExitStack):
         self._handed_over: list[Any] = []
         self._is_cut = False
         self.addresses = [
-            f"{_LOOPBACK}:{0 if index == peers.index else self._open_port_to(index)}"
+            f"{next(_server_hosts)}:0" if index == peers.index else self._open_port_to(index)
             for index in range(len(peers.addresses))
         ]
 
@@ -69,7 +74,7 @@ class Gate(contextlib.ExitStack):
             with contextlib.suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as link:
                 link.shutdown(socket.SHUT_RDWR)
 
-    def _open_port_to(self, index: int) -> int:
+    def _open_port_to(self, index: int) -> str:
         def forward(local: socket.socket) -> None:
             began = time.monotonic()
             if _other_end(local):
@@ -78,7 +83,7 @@ class Gate(contextlib.ExitStack):
 
         server = socket.create_server((_LOOPBACK, 0))
         self.enter_context(serving(server, forward))
-        return server.getsockname()[1]
+        return f"{_LOOPBACK}:{server.getsockname()[1]}"
 
     def _hand_over(self, local: socket.socket, link: socket.socket, began: float) -> None:
         """Give gRPC `link` in place of its end of `local`, and send on what it has written."""

@@ -6,7 +6,7 @@ A suite is named like layers.layers_test. By default all those of layers, nets, 
 run. slim's test files call removed TensorFlow and NumPy names themselves; `--mend-tests` gives
 those back to the test files alone, to show what their failures hide.
 
-With the repair and without tf-keras, these fail. With --mend-tests, 27 of them pass.
+With the repair, these 31 fail. With --mend-tests, 27 of them pass.
 
 - learning_test: 20 in TrainTest and TrainBNClassifierTest call `int` on an array, which NumPy 2
   refuses, and two name `ops.IndexedSlices`.
@@ -14,7 +14,6 @@ With the repair and without tf-keras, these fail. With --mend-tests, 27 of them 
 - sparse_ops_test: the two on 1-D strings name `np.object`.
 - tfexample_decoder_test: the three on raw encoding call `ndarray.tostring`, and
   testDecodeImageWithItemHandlerCallback names `control_flow_ops.case`.
-- rev_block_lib_test: testWithIsRecomputeKwarg needs tf-keras.
 - layers_test: testCreateDropout expects an op name that TensorFlow has changed.
 """
 

@@ -33,11 +33,12 @@ def generate(folder: Path, images: int, boxes: int) -> Path:
         (folder / "train2017" / f"{index:012d}.jpg").write_bytes(picture.getvalue())
 
     rng = np.random.default_rng(0)
-    outline = json.dumps([rng.uniform(0, 480, 54).round(2).tolist()])
+    # Every box holds this outline, since the reader drops a mask that lies outside its box.
+    outline = json.dumps([rng.uniform(100, 200, 54).round(2).tolist()])
     rows = zip(
         rng.integers(images, size=boxes).tolist(),
         rng.integers(CLASSES, size=boxes).tolist(),
-        rng.uniform(2, 240, (boxes, 4)).round(2).tolist(),
+        rng.uniform([2, 2, 200, 200], [100, 100, 300, 300], (boxes, 4)).round(2).tolist(),
         strict=True,
     )
     annotations = ",".join(
@@ -67,7 +68,12 @@ def measure(path: Path, with_masks: bool) -> dict[str, float]:
     return {
         "images": len(data.examples),
         "boxes": sum(data.class_counts().values()),
-        "masks_kept": with_masks,
+        "masks_kept": sum(
+            mask is not None
+            for scene in data.examples
+            if scene.masks is not None
+            for mask in scene.masks
+        ),
         "file_mb": round(path.stat().st_size / 1e6),
         "seconds": round(time.perf_counter() - wall, 1),
         "cpu_seconds": round(time.process_time() - cpu, 1),

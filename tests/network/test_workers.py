@@ -217,3 +217,27 @@ def test_the_wait_for_a_stopped_worker_0_ends(is_signalled, toy, tmp_path, start
         other.terminate()
     assert runs.finish(other, 60) == (128 + signal.SIGTERM if is_signalled else 1)
     assert "Traceback" not in (tmp_path / "log1").read_text()
+
+
+def finishing_late(join, marker):
+    finish = fit._finish
+
+    def late(*arguments):
+        time.sleep(1)
+        marker.touch()
+        return finish(*arguments)
+
+    join()
+    fit._finish = late
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("late", [0, 1])
+def test_no_worker_leaves_before_the_other_is_done(late, toy, tmp_path, start_workers, join):
+    """Its last message may not have been sent yet."""
+    prepare = [join, join]
+    prepare[late] = functools.partial(finishing_late, join, tmp_path / "done")
+    workers = start_workers(["train", *toy, "--max_steps=1"], tmp_path, prepare=prepare)
+    assert runs.finish(workers[1 - late]) == 0
+    assert (tmp_path / "done").exists()
+    assert runs.finish(workers[late]) == 0

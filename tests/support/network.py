@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from pathlib import Path
 import grpc
 
 _CLONE_NEWNET = 0x40000000
+_ports = itertools.count(10_000 + os.getpid() % 200 * 100)  # Tests run in several processes.
 # Brings the loopback device up (SIOCSIFFLAGS), and holds the namespace until stdin closes.
 _HOLDER = """
 import fcntl, socket, struct, sys
@@ -45,9 +47,13 @@ def join(namespace):
 
 
 def free_addresses(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in held]
+    """The ports lie below those that Linux hands out, so no socket takes one by chance."""
+    addresses = []
+    while len(addresses) < count:
+        port = next(_ports)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            addresses.append(f"127.0.0.1:{port}")
+    return addresses
 
 
 def tf_config(addresses, index):

@@ -87,6 +87,7 @@ class _WorkerSession(tf.Session):
     def close(self) -> None:
         with self._gate:
             if not self._is_abandoned:  # Closing waits for every run to end.
+                self._workers.wait_until_done()
                 super().close()
 
 

@@ -2,7 +2,7 @@
 
 It first carries the record and the flags that worker 0 found in its run directory. Those decide
 the model and how TensorFlow is loaded, so they cannot travel through TensorFlow. After that it
-tells each side whether the other is ready, and still there.
+tells each side whether the other is ready, still there, or done.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PURPOSE = "flags"
-_READY, _ALIVE = b"R", b"."
+_READY, _ALIVE, _DONE = b"R", b".", b"D"
 _RETRY_SECONDS, _CONNECT_SECONDS, _HEARTBEAT_SECONDS = 0.1, 5, 0.1
 _GRACE_SECONDS = 3  # A worker may end a moment before the others have finished their last op.
 _EXIT_SECONDS = 5
@@ -47,6 +47,7 @@ class _Link:
 
     socket: socket.socket
     is_ready: bool = False
+    is_done: bool = False
     is_closed: bool = False
     silent_seconds: float = 0
 
@@ -62,6 +63,7 @@ class _Link:
         except OSError:
             heard = b""
         self.is_ready |= _READY in heard
+        self.is_done |= _DONE in heard or not heard
         self.is_closed, self.silent_seconds = not heard, 0
 
     def is_lost(self, patience: float) -> bool:
@@ -128,6 +130,19 @@ class Workers:
         if not self.peers.index:
             for link in self._links.values():
                 link.send(_READY)
+
+    def wait_until_done(self) -> None:
+        """Give the others a moment to finish their last op. Worker 0 then leaves first.
+
+        An op can end here before its last message has been sent, which leaving would lose.
+        """
+        deadline = time.monotonic() + _GRACE_SECONDS
+        if self.peers.index:
+            self._links[0].send(_DONE)
+        while self.lost is None and time.monotonic() < deadline:
+            if all(link.is_done for link in self._links.values()):
+                return
+            time.sleep(_HEARTBEAT_SECONDS / 10)
 
     def raise_if_lost(self) -> None:
         if self.lost is not None:

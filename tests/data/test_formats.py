@@ -41,7 +41,7 @@ def test_a_file_or_the_folder_that_holds_it(tmp_path, write, name):
         ("a.md", "hello", "absent.json", "does not exist"),
         ("a.md", "hello", "*.record", "matches no file"),
         ("a.csv", 'x1,y1,x2,y2,x3,y3,x4,y4,text\n"1","1",9,1,9,9,1,9,"hi"', ".", "ICDAR"),
-        ("a.json", SQUAD, "a.json", "SQuAD questions, which --model=bidaf reads"),
+        ("a.json", SQUAD, "a.json", "questions, which --model=bidaf reads and --metric=squad"),
         ("gt_a.txt", "1,1,9,1,9,9,1,9,hi\n", ".", "ICDAR text labels, which --model=fots reads"),
     ],
 )

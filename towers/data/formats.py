@@ -138,8 +138,9 @@ def read_detection_inputs(path: Path) -> DetectionSet:
 def _read_boxes(path: Path, images: Path | None, label_format: str, with_masks: bool) -> LabelFile:
     source, row, files = _find_labels(path, images, label_format, with_masks)
     if row.model:
+        metric = f" and --metric={row.key} scores" if row.key in ("icdar", "squad") else ""
         raise InputError(
-            f"{path} holds {row.name}, which --model={row.model} reads. A detector reads: "
+            f"{path} holds {row.name}, which --model={row.model} reads{metric}. A detector reads: "
             f"{_BOX_FORMATS}."
         )
     return cast(LabelFile, _read(source, row, files))

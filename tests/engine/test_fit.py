@@ -258,9 +258,20 @@ def test_other_precisions_and_xla_learn(toy, tmp_path, flag):
     assert runs.weights(tmp_path)["body/weights"].dtype == np.float32
 
 
-def test_a_precision_that_the_model_ignores_is_refused(tmp_path):
-    with pytest.raises(towers.InputError, match="needs a loss function that takes `mode`"):
-        fit((X, Y), tmp_path, precision="float16")
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_precision_that_the_model_ignores_is_refused(tmp_path, precision):
+    def ignoring(x, y, mode):
+        return tf.reduce_mean((x[:, 0] * tf.get_variable("w", []) - y) ** 2)
+
+    def in_a_loop(x, y, mode):
+        rounded = tf.map_fn(lambda row: tf.cast(tf.cast(row, mode.dtype) * 2, tf.float32), x)
+        return ignoring(rounded, y, mode)
+
+    options = {"checkpoint_path": tmp_path / "run", "max_steps": 1, "precision": precision}
+    with pytest.raises(towers.InputError, match=f"never computes in {precision}"):
+        towers.fit(ignoring, (X, Y), batch_size_per_gpu=4, **options)
+    assert not list(tmp_path.iterdir())
+    assert towers.fit(in_a_loop, (X, Y), batch_size_per_gpu=4, **options).step == 1
 
 
 def test_a_misspelt_option_gets_a_suggestion():

@@ -26,6 +26,7 @@ from towers.engine.sharing.random_ops import stateful_random_ops
 from towers.engine.sharing.variable_placer import VariablePlacer
 from towers.engine.step.graph_fingerprint import fingerprint_graph
 from towers.engine.step.minimize import Minimize, check_losses, make_update
+from towers.engine.step.precision import refuse_unused_precision
 from towers.engine.step.reduction import Update
 from towers.engine.trainer import Trainer
 from towers.errors import InputError
@@ -80,6 +81,8 @@ class TrainingGraph:
             with tf.device(HOST):
                 self.round_index = tf.placeholder_with_default(layout.rounds - 1, [])
             towers = self._replicate()
+            if job.is_users_model and first_step == 0:  # A run under way cannot change it.
+                refuse_unused_precision(self.graph, config.precision)
             self.loss_names = list(towers[0].losses)
             check_losses([first, *later], self.loss_names)
             self.summaries, self.has_outputs = towers[0].summaries, towers[0].has_outputs

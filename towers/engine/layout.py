@@ -41,7 +41,11 @@ def resolve_layout(launch: Launch, can_accumulate: bool) -> tuple[Placement, Lay
         onednn=config.onednn if placement.gpus else onednn.setting_to_store(config.onednn),
     )
     if not placement.gpus and (cause := onednn.why_precision_is_slow(config.precision)):
-        logger.warning("--precision=%s is slower than float32 here: %s.", config.precision, cause)
+        logger.warning(
+            "--precision=%s can be many times slower than float32 here: %s.",
+            config.precision,
+            cause,
+        )
     return placement, layout
 
 

@@ -6,13 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from towers.compat import tf
-from towers.config.training import TrainConfig
 from towers.engine.evaluation import stored_graph
 from towers.engine.evaluation.scoring import LossScorer
 from towers.engine.inputs.streamed import placeholders_like
 from towers.engine.jobs import Job
 from towers.engine.jobs.function_data import FunctionData
-from towers.errors import InputError
 from towers.runs.launch import Launch
 from towers.task import Mode, Tensors
 
@@ -25,13 +23,7 @@ def function_job(
     placeholders: Callable[[], Any] | None,
     shuffle: bool,
 ) -> Job:
-    config = launch.settings.part(TrainConfig)
     parameters = inspect.signature(loss_fn).parameters
-    if config.precision != "float32" and "mode" not in parameters:
-        raise InputError(
-            f"precision={config.precision} needs a loss function that takes `mode` and casts its "
-            "inputs to mode.dtype."
-        )
     positional = [p for p in parameters.values() if p.name not in ("mode", "is_training")]
     arity = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in positional)
     given = FunctionData(launch, data, eval_data, arity)

@@ -33,6 +33,8 @@ def test_results_from_plain_images_are_matched_by_name(tmp_path, write):
     rows = results(plain, [*perfect(read_detection(truth)), found([square(0)])])
     scores = coco.score_files(saved(tmp_path, rows), truth)
     assert (scores["AP"], scores["ignored_results"]) == (1, 1)
+    scores = coco.score_files(saved(tmp_path, rows[:1]), truth)
+    assert scores["images_without_results"] == len(fmt.pets()) - 1
 
 
 def test_action_scores_go_there_and_back(tmp_path):

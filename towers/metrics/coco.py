@@ -68,9 +68,8 @@ def score_files(
     data = read_detection(
         truth, images, need_images=False, with_masks=with_masks, label_format=label_format
     )
-    detections, ignored = read_results(predictions, data)
-    scores = score(data, detections) | actions.score(data, detections) | data.coverage()
-    return scores | ({"ignored_results": ignored} if ignored else {})
+    detections, unmatched = read_results(predictions, data)
+    return score(data, detections) | actions.score(data, detections) | data.coverage() | unmatched
 
 
 def _counted(scene: Scene) -> np.ndarray:

@@ -43,8 +43,8 @@ def results(data: DetectionSet, detections: Sequence[Detections]) -> list[Json]:
     return rows
 
 
-def read_results(path: Path, data: DetectionSet) -> tuple[list[Detections], int]:
-    """Return each scene's detections, and the count of results for other images or classes.
+def read_results(path: Path, data: DetectionSet) -> tuple[list[Detections], Json]:
+    """Return each scene's detections, and counts of the images and results that found no match.
 
     A result's names take precedence over its ids.
     """
@@ -82,7 +82,9 @@ def read_results(path: Path, data: DetectionSet) -> tuple[list[Detections], int]
         )
     has_actions = any(isinstance(row.get("actions"), dict) for row in rows)
     actions = data.actions if has_actions else ()
-    return [_detections(found, actions, with_masks) for found in kept], ignored
+    counts = {"ignored_results": ignored, "images_without_results": kept.count([])}
+    detections = [_detections(found, actions, with_masks) for found in kept]
+    return detections, {name: count for name, count in counts.items() if count}
 
 
 def _mask(row: Json, scene: Scene, where: str) -> RunLengths:

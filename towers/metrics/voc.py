@@ -51,6 +51,5 @@ def score_files(
 ) -> Json:
     """Score COCO-style results against labels in any format. The images need not be at hand."""
     data = read_detection(truth, images, need_images=False, label_format=label_format)
-    detections, ignored = read_results(predictions, data)
-    scores = score(data, detections) | data.coverage()
-    return scores | ({"ignored_results": ignored} if ignored else {})
+    detections, unmatched = read_results(predictions, data)
+    return score(data, detections) | data.coverage() | unmatched

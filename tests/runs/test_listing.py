@@ -49,7 +49,7 @@ def test_rows_are_sorted_and_show_only_what_differs(sweep):
     found = {Path(row["path"]).name: row for row in rows}
     assert [name for name in found if name != "damaged"] == [MARKUP, "stopped", "slow", "failed"]
     states = {name: (row["state"], row["step"]) for name, row in found.items()}
-    assert states["slow"] == ("finished", 4) and states["damaged"] == ("failed", 4)
+    assert states["slow"] == ("finished", 4) and states["damaged"] == ("unreadable", 4)
     assert states["stopped"] == ("stopped", 3) and states["failed"] == ("failed", 3)
     assert found["slow"]["flags"] == {"learning_rate": 0.01}
     assert found["slow"]["data"] == found["stopped"]["data"] != found["failed"]["data"]
@@ -59,6 +59,14 @@ def test_rows_are_sorted_and_show_only_what_differs(sweep):
     )
     sizes = [path.stat().st_size for path in (sweep / "a/slow").rglob("*") if path.is_file()]
     assert found["slow"]["bytes"] == sum(sizes) and found["slow"]["seconds"] >= 0
+
+
+def test_flags_that_vary_within_a_model_come_first(sweep):
+    for name, model, width, seed in (("a", "ssd", 1, 0), ("b", "ssd", 1, 1), ("c", "fots", 2, 0)):
+        record = shutil.copytree(sweep / "a/slow", Path(name)) / "run.json"
+        flags = {"model": model, "backbone_width": width, "seed": seed}
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"flags": flags}))
+    assert list(towers.list_runs()[0]["flags"]) == ["model", "seed", "backbone_width"]
 
 
 def test_a_live_run_is_running_and_its_curves_are_there_already():

@@ -250,9 +250,9 @@ class Launch:
     def begin(self, step: int) -> None:
         """Make the first writes. A resumed run keeps its record until it has trained a step."""
         if self.earlier and (changed := changed_flags(self.earlier.flags, self.record.flags)):
-            logger.info("Changed since the last launch: %s", " ".join(as_flags(changed)))
+            logger.info("Changed since the last start: %s", " ".join(as_flags(changed)))
         for split in self.changes.data:
-            logger.info("The %s data has changed since the last launch.", _SPLITS[split])
+            logger.info("The %s data has changed since the last start.", _SPLITS[split])
         if self.run is None or self._hold is None:
             return
         self._hold.keep()
@@ -288,7 +288,7 @@ class Launch:
                 {"max_steps": 2 * int(length)} if int(length) == self.found.newest_step > 0 else {}
             )
             raise InputError(
-                f"{self._name} holds a run, and this launch has {changed}. "
+                f"{self._name} holds a run, and you now give {changed}. "
                 f"For a new run, use: {self.suggest_new_run()}. To go on with that change, use: "
                 f"{self.suggest(restore=True, **longer)}"
             )

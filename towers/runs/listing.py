@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from numbers import Real
 from pathlib import Path
@@ -43,15 +43,29 @@ def list_runs(*folders: str | os.PathLike[str], sort: str = "", mode: str = "aut
 
     rows.sort(key=rank)
 
-    values: dict[str, set[str]] = {}
-    for name, value in (item for row in rows for item in row["flags"].items()):
-        values.setdefault(name, set()).add(repr(value))
+    differing = _differing_flags(rows)
     numbers: dict[str, int] = {}
-    for row in rows:
-        row["flags"] = {name: v for name, v in row["flags"].items() if len(values[name]) > 1}
+    for row, flags in zip(rows, differing, strict=True):
+        row["flags"] = flags
         if row["data"] is not None:
             row["data"] = numbers.setdefault(row["data"], len(numbers) + 1)
     return rows
+
+
+def _differing_flags(rows: Sequence[Json]) -> list[Json]:
+    """Return each row's flags that not all runs share. Those that vary within its model lead."""
+    values: defaultdict[object, set[str]] = defaultdict(set)
+    for row in rows:
+        for name, value in row["flags"].items():
+            values[name].add(repr(value))
+            values[row["flags"]["model"], name].add(repr(value))
+
+    def differing(flags: Json) -> Json:
+        names = [name for name in flags if len(values[name]) > 1]
+        names.sort(key=lambda name: name != "model" and len(values[flags["model"], name]) == 1)
+        return {name: flags[name] for name in names}
+
+    return [differing(row["flags"]) for row in rows]
 
 
 class _Run:
@@ -108,7 +122,7 @@ class _Run:
         if self._run.is_locked():
             return "running"
         if self._problem:
-            return "failed"
+            return "unreadable"
         if self._status:  # A run that was killed could not note it.
             return "stopped" if self._status.state == "running" else self._status.state
         length = self._record.flags.get("max_steps", 0)

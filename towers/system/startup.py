@@ -15,6 +15,8 @@ _NOISE = re.compile(
     r"[IWE]\d{4} \d\d:|\d{4}-\d\d-\d\d \S+ [IWE] |WARNING: All log messages|To enable the"
 )
 
+_NO_DRIVER = re.compile(r"=== Source Location Trace: === \n.*cuda_status\.cc:\d+\n\n")
+
 
 def load_tensorflow(onednn_setting: str = "auto", onednn_gains: bool = False) -> None:
     """Import TensorFlow quietly, after choosing oneDNN. It opens no GPU until `place` asks."""
@@ -79,5 +81,6 @@ def quiet_tensorflow() -> Iterator[None]:
             os.dup2(original, 2)
             os.close(original)
             capture.seek(0)
-            lines = capture.read().decode(errors="replace").splitlines(keepends=True)
+            text = _NO_DRIVER.sub("", capture.read().decode(errors="replace"))
+            lines = text.splitlines(keepends=True)
             sys.stderr.writelines(line for line in lines if not _NOISE.match(line))

@@ -17,7 +17,8 @@ def test_the_verified_line_gives_the_figure_of_the_kept_report():
     assert (report["warning"], report["step"]) == (None, 64_000)
     error = 1 - report["figures"]["accuracy"]["measured"]
     assert f"{error:.2%} test error" in Baseline.named(NAME).recipe.facts("verified")[0]
-    assert judge(Baseline.named(NAME), report["scores"], [])["verdict"] == "reproduced"
+    verdict = judge(Baseline.named(NAME), report["scores"], [])["verdict"]
+    assert verdict == report["verdict"] == "reproduced"
 
 
 def test_the_recipe_is_still_the_one_that_was_run():

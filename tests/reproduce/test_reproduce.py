@@ -105,6 +105,15 @@ def test_a_shortened_run_says_so_first_and_goes_on_to_a_whole_one(tiny):
     assert (again["verdict"], again["figures"]["accuracy"]["measured"]) == ("reproduced", measured)
 
 
+def test_the_terminal_shows_figures_and_tolerances_in_percent(tiny, capsys):
+    assert main([*tiny, "--max_steps=1"]) == 4
+    shown = capsys.readouterr().out
+    assert re.search(r"^accuracy +\d+\.\d\d +61\.50 +-?\d+\.\d\d +1\.00$", shown, re.MULTILINE)
+    assert shown.count("a shortened run") == 1
+    assert main(["recipes"]) == 0
+    assert "tolerance: 1.0 points" in capsys.readouterr().out
+
+
 def test_a_trial_that_is_resumed_as_the_recipe_says_stays_marked(tiny):
     batch = Path("<b>é$/data_batch_5.bin")
     batch.rename("aside")
@@ -170,6 +179,16 @@ def test_each_family_is_scored_as_its_paper_is(recipe, write, words, scores, tmp
         assert Path(report["flags"][flag]).name == needed[flag]
         is_departure = any(flag in departure for departure in report["departures"])
         assert is_departure == (flag == "word_vectors")  # Only GloVe has a published checksum.
+
+
+@pytest.mark.slow
+def test_the_report_names_the_word_vectors_that_stood_in(tmp_path):
+    root = official.write_squad(tmp_path / "data")
+    other = (root / "glove.6B.100d.txt").rename(root / "glove.small.txt")
+    words = [f"--data_root={root}", f"--checkpoint_path={tmp_path / 'run'}", "--partial_data"]
+    words += [f"--{name}={value}" for name, value in reading.TINY.items()]
+    result = runs.run("reproduce", "bidaf_squad", *words, "--max_steps=1", status=4)
+    assert f"The run used {other} instead of glove.6B.100d.txt." in result["departures"]
 
 
 @pytest.mark.parametrize(

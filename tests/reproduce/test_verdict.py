@@ -26,9 +26,9 @@ def test_a_run_that_is_not_comparable_still_shows_its_figures_against_the_tolera
     result = judge(Baseline.named("bidaf_squad"), scores, ["partial data"])
     assert (result["verdict"], result["reason"]) == (
         "not comparable",
-        "It cannot be compared because of partial data. "
-        "exact_match is 0.70 points below the published figure, within the tolerance of 1.5. "
-        "f1 is 2.30 points below the published figure, outside the tolerance of 1.5.",
+        "The run is not comparable because of partial data. "
+        "Its exact_match is 0.70 points below the published figure, within the tolerance of 1.5. "
+        "Its f1 is 2.30 points below the published figure, outside the tolerance of 1.5.",
     )
 
 

@@ -13,6 +13,7 @@ from towers.reproduce.baseline import Baseline
 from towers.reproduce.data_check import CheckedData
 from towers.reproduce.verdict import judge
 from towers.runs.directory import RunDirectory
+from towers.runs.record import Record
 from towers.system.files import replace_text
 from towers.task import Json
 
@@ -49,7 +50,12 @@ def _gather(run: RunDirectory, baseline: Baseline, outcome: Outcome) -> Json:
     return {
         **judge(baseline, scores, causes),
         "warning": warning if causes else None,
-        "departures": [*_length(outcome), *outcome.data.gaps, *outcome.changes],
+        "departures": [
+            *_length(outcome),
+            *outcome.data.gaps,
+            *_stand_ins(baseline, record),
+            *outcome.changes,
+        ],
         "recipe": recipe.name,
         "summary": recipe.summary,
         "written": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -90,6 +96,16 @@ def _length(outcome: Outcome) -> list[str]:
     if outcome.step == outcome.recipe_steps:
         return []
     return [f"The run ended at step {outcome.step:,}; the recipe ends at {outcome.recipe_steps:,}."]
+
+
+def _stand_ins(baseline: Baseline, record: Record) -> list[str]:
+    """Name each file that the model found by itself, and so recorded as FLAG_path."""
+    return [
+        f"The run used {used} instead of {need.file}."
+        for need in baseline.needs
+        if record.flags.get(need.flag) == "auto"
+        and (used := record.metadata.get(f"{need.flag}_path"))
+    ]
 
 
 def _render(report: Json) -> str:

@@ -22,7 +22,7 @@ def judge(baseline: Baseline, scores: Mapping[str, float], causes: Sequence[str]
     judged = {name: figure for name, figure in figures.items() if figure["published"] is not None}
     if not judged:
         causes = [*causes, "the lack of a published figure for its scores"]
-    reasons = [f"It cannot be compared because of {' and '.join(causes)}."] if causes else []
+    reasons = [f"The run is not comparable because of {' and '.join(causes)}."] if causes else []
     reasons += [_describe(name, figure) for name, figure in judged.items()]
     if causes:
         verdict = NOT_COMPARABLE
@@ -47,9 +47,10 @@ def _compare(measured: float | None, published: float | None, tolerance: float) 
 
 def _describe(name: str, figure: Json) -> str:
     if (difference := figure["difference"]) is None:
-        return f"{name} could not be measured."
+        return f"Its {name} could not be measured."
     return (
-        f"{name} is {100 * abs(difference):.2f} points {'below' if difference < 0 else 'above'} "
-        f"the published figure, {'within' if figure['within_tolerance'] else 'outside'} the "
-        f"tolerance of {100 * figure['tolerance']:g}."
+        f"Its {name} is {100 * abs(difference):.2f} points "
+        f"{'below' if difference < 0 else 'above'} the published figure, "
+        f"{'within' if figure['within_tolerance'] else 'outside'} the tolerance of "
+        f"{100 * figure['tolerance']:g}."
     )

@@ -1,5 +1,6 @@
 """List the recipes, with each one's published figure and whether it was verified."""
 
+from towers.cli import output
 from towers.config.flagfiles import recipes
 from towers.config.resolver import Request, resolve
 from towers.task import Json
@@ -19,3 +20,12 @@ def run(request: Request) -> Json:
         for recipe in recipes()
     }
     return {"recipes": rows}
+
+
+def as_text(result: Json) -> str:
+    """Give the tolerance in points, which is the unit of the published figure."""
+    rows = {
+        name: row | {"tolerance": row["tolerance"] and f"{100 * row['tolerance']:.1f} points"}
+        for name, row in result["recipes"].items()
+    }
+    return output.render({"recipes": rows})

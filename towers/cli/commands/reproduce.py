@@ -6,6 +6,7 @@ towers reproduce resnet20_cifar10 --data_root=/data --max_steps=20 --checkpoint_
 `towers recipes` lists the recipes.
 """
 
+from towers.cli import output
 from towers.config.flagfiles import expand_flagfiles
 from towers.config.parser import peek
 from towers.config.resolver import Request
@@ -32,6 +33,21 @@ def run(request: Request) -> Json:
     from towers.reproduce.reproduction import reproduce
 
     return reproduce(request)
+
+
+def as_text(result: Json) -> str:
+    """Show the figures in percent, as papers do. The `reason` says all that the `warning` does."""
+    if "verdict" not in result:
+        return output.render(result)
+    figures = {
+        name: {
+            column: None if figure[column] is None else f"{100 * figure[column]:.2f}"
+            for column in ("measured", "published", "difference", "tolerance")
+        }
+        for name, figure in result["figures"].items()
+    }
+    rest = {name: value for name, value in result.items() if name not in ("warning", "figures")}
+    return output.render({"figures, in percent": figures} | rest)
 
 
 def exit_status(result: Json) -> int:

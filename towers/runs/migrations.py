@@ -32,7 +32,8 @@ _MODELS_BEFORE_FORMAT_2: dict[str, Json] = {
     "bidaf": {
         "count_per_question": False,
         "max_question_tokens": 0,
-        "passage_dropout": True,
+        "dropout_on": "outputs",
+        "initializer": "glorot",
         "word_init_stddev": 0.1,
     },
     "classifier": {"shift_fill": "mirror", "subtract_mean_image": False},

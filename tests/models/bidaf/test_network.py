@@ -6,6 +6,7 @@ from towers.config.training import TrainConfig
 from towers.engine.inputs.indexed import load_batch
 from towers.engine.replicate import replicate
 from towers.engine.trainer import Trainer
+from towers.models.bidaf import network
 from towers.models.bidaf.network import IMPOSSIBLE, attend, pointer_logits
 from towers.models.bidaf.spans import best_span, pointer_loss
 from towers.models.bidaf.vocabulary import Vocabulary
@@ -69,23 +70,47 @@ def test_every_weight_has_a_gradient_and_the_tables_sparse_ones(graph, make_task
     }
 
 
-@pytest.mark.parametrize(("passage_dropout", "zeros"), [(True, 0.5), (False, 0)])
-def test_the_first_lstm_reads_a_dropped_question_and_maybe_passage(
-    graph, make_task, passage_dropout, zeros
-):
-    task, data = make_task(dropout=0.5, passage_dropout=passage_dropout, word_vectors="")
-    batch = load_batch(task, task.prepare(data, training=True), None)
+@pytest.mark.parametrize(
+    ("dropout_on", "zeros"), [("outputs", [0.5, 0.5, 0.5, 0.5]), ("inputs", [0, 0.5, 0.5, 0])]
+)
+def test_where_dropout_falls(graph, make_task, monkeypatch, dropout_on, zeros):
+    """The passage's and the question's first LSTM, the next one, and the attention's passage."""
+    read = []
+
+    def recording(function):
+        return lambda inputs, *rest: read.append(inputs) or function(inputs, *rest)
+
+    for name in ("bidirectional_lstm", "attend"):
+        monkeypatch.setattr(network, name, recording(getattr(network, name)))
+    task, data = make_task(dropout=0.5, dropout_on=dropout_on, word_vectors="")
+    batch = load_batch(task, task.prepare(data, training=True)[:1] * 100, None)
     tensors = {name: tf.constant(array) for name, array in batch.items()}
     task.losses(tensors, Mode(True, tf.constant([1, 2], tf.int64)))
-    passage, _, question, *_ = (
-        op.inputs[1] for op in graph.get_operations() if op.type == "BlockLSTM"
-    )
     with tf.Session() as session:
         session.run(tf.global_variables_initializer())
-        # The last columns come from the characters, whose ReLU gives zeros of its own.
-        found = [np.mean(session.run(steps)[:, :, :3] == 0) for steps in (passage, question)]
+        passage, question, attention, modeling = session.run(read[:4])
 
-    assert found == pytest.approx([zeros, 0.5], abs=0.06)
+    # Later columns come from the characters, whose ReLU gives zeros of its own.
+    found = [np.mean(values[:, :, :3] == 0) for values in (passage, question, modeling, attention)]
+    assert found == pytest.approx(zeros, abs=0.06)
+
+
+def test_fan_in_counts_all_inputs_of_a_layer_that_is_stored_in_parts(graph, make_task):
+    task, _ = make_task(initializer="fan_in", hidden_size=100, char_size=8, char_filters=100)
+    task.predict(placeholders(task))
+    variables = {variable.op.name: variable for variable in tf.trainable_variables()}
+    inputs = {
+        "embedding/chars": variables["bidaf/embedding/chars"].shape[0],
+        "embedding/char_conv/weights": 8 * task.config.char_filter_width,
+        "modeling_0/fw/lstm_cell/kernel": 900,
+        "similarity/product": 600,
+        "similarity/passage/weights": 600,
+        "start/model/weights": 1000,
+    }
+    with tf.Session() as session:
+        for name, count in inputs.items():
+            values = session.run(variables[f"bidaf/{name}"].initial_value)
+            assert values.var() == pytest.approx(1 / count, rel=0.25), name
 
 
 def test_trained_words_start_from_the_given_deviation(graph, make_task):

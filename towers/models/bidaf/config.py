@@ -51,6 +51,12 @@ class BidafConfig(Options):
     word_init_stddev: float = training(
         0.1, "Standard deviation of the trained word vectors' initial values.", minimum=0
     )
+    initializer: str = training(
+        "glorot",
+        "How the other weights start. fan_in follows the authors' code: uniform, with a variance "
+        "of 1 over the number of inputs.",
+        choices=("glorot", "fan_in"),
+    )
     word_length: int = architecture(16, "Characters of a word that the network sees.", minimum=1)
     char_size: int = architecture(8, "Width of a character vector.", minimum=1)
     char_filters: int = architecture(100, "Filters of the character convolution.", minimum=1)
@@ -71,12 +77,14 @@ class BidafConfig(Options):
         "helps greatly on small data.",
     )
     dropout: float = training(
-        0.2, "Fraction of each layer's inputs dropped.", minimum=0, maximum=0.95
+        0.2, "Fraction of the values that dropout zeroes.", minimum=0, maximum=0.95
     )
-    passage_dropout: bool = training(
-        True,
-        "Apply dropout to the passage before the first LSTM. Off, only the question has it there, "
-        "as in the authors' code.",
+    dropout_on: str = training(
+        "outputs",
+        "outputs drops each LSTM's output once, for all its readers, which is faster. inputs "
+        "follows the authors' code: each LSTM and pointer drops its own input, but for the "
+        "passage's first LSTM, and the attention reads everything.",
+        choices=("outputs", "inputs"),
     )
     max_question_tokens: int = training(
         0, "Training skips longer questions; prediction never does. 0 is no limit.", minimum=0

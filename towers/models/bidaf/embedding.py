@@ -63,11 +63,8 @@ def _words(
 
 
 def _char_vectors(chars: Tensor, vocabulary: Vocabulary, config: BidafConfig, mode: Mode) -> Tensor:
-    table = tf.get_variable(
-        "chars",
-        [vocabulary.char_count, config.char_size],
-        initializer=tf.random_normal_initializer(stddev=0.5),
-    )
+    start = tf.random_normal_initializer(stddev=0.5) if config.initializer == "glorot" else None
+    table = tf.get_variable("chars", [vocabulary.char_count, config.char_size], initializer=start)
     # Each word is its own batch element, so that oneDNN never gets a batch of 1.
     letters = tf.gather(table, tf.reshape(chars, [-1, 1, config.word_length]))
     letters = dropout(tf.cast(letters, mode.dtype), config.dropout, mode)

@@ -6,6 +6,7 @@ Shapes: B examples, T passage tokens, J question tokens, H twice the hidden size
 from towers.compat import slim, tf
 from towers.models.bidaf.config import BidafConfig
 from towers.models.bidaf.embedding import embed
+from towers.models.bidaf.initializers import initializer
 from towers.models.bidaf.vocabulary import Vocabulary
 from towers.nets.layers import dropout
 from towers.nets.recurrent import bidirectional_lstm
@@ -26,26 +27,34 @@ def pointer_logits(
     in_passage = tf.sequence_mask(lengths, tf.shape(batch["passage_words"])[1])
     in_question = tf.sequence_mask(batch["question_length"], tf.shape(batch["question_words"])[1])
 
-    def drop(inputs: Tensor) -> Tensor:
-        return dropout(inputs, config.dropout, mode)
+    def drop(values: Tensor, on: str) -> Tensor:
+        return dropout(values, config.dropout, mode) if on == config.dropout_on else values
 
     def lstm(inputs: Tensor, scope: str, lengths: Tensor = lengths) -> Tensor:
-        return bidirectional_lstm(inputs, lengths, config.hidden_size, scope)
+        return drop(bidirectional_lstm(inputs, lengths, config.hidden_size, scope), "outputs")
 
-    with tf.variable_scope("bidaf"):
+    def pointer(attended: Tensor, model: Tensor, scope: str) -> Tensor:
+        width = attended.shape[2] + model.shape[2]
+        attended, model = drop(attended, "inputs"), drop(model, "inputs")
+        with tf.variable_scope(scope, initializer=initializer(config, width)):
+            logits = _project(attended, "attended") + _project(model, "model")
+        return tf.where_v2(in_passage, tf.cast(logits, tf.float32), IMPOSSIBLE)
+
+    with (
+        tf.variable_scope("bidaf", initializer=initializer(config)),
+        slim.arg_scope([slim.conv2d, slim.fully_connected], weights_initializer=None),
+    ):
         words, chars = (
             tf.concat([batch[f"passage_{name}"], batch[f"question_{name}"]], 1)
             for name in ("words", "chars")
         )
         tokens = embed(words, chars, batch["new_vectors"], vocabulary, config, mode)
-        if config.passage_dropout:
-            tokens = drop(tokens)
+        tokens = drop(tokens, "outputs")
         passage, question = tf.split(tokens, [tf.shape(in_passage)[1], -1], 1)
         passage, question = (
             tf.ensure_shape(part, [None, None, tokens.shape[2]]) for part in (passage, question)
         )
-        if not config.passage_dropout:
-            question = drop(question)
+        question = drop(question, "inputs")
         matches = None
         if config.match_features:
             same = tf.equal(batch["passage_keys"][:, :, None], batch["question_keys"][:, None])
@@ -54,21 +63,21 @@ def pointer_logits(
             passage, question = _with_matches(passage, question, matches)
 
         with tf.variable_scope("context", reuse=tf.AUTO_REUSE):
-            passage = drop(lstm(passage, "lstm"))
-            question = drop(lstm(question, "lstm", batch["question_length"]))
-        similarity = _similarity(passage, question, matches)
+            passage = lstm(passage, "lstm")
+            question = lstm(question, "lstm", batch["question_length"])
+        similarity = _similarity(passage, question, matches, config)
         attended = attend(passage, question, similarity, in_passage, in_question)
 
         model = attended
         for layer in range(config.modeling_layers):
-            model = drop(lstm(model, f"modeling_{layer}"))
-        start = _pointer(attended, model, in_passage, "start")
+            model = lstm(drop(model, "inputs"), f"modeling_{layer}")
+        start = pointer(attended, model, "start")
         if config.end_sees_start:
             start_summary = tf.matmul(tf.cast(tf.nn.softmax(start), mode.dtype)[:, None], model)
             model = tf.concat(
                 [attended, model, start_summary + tf.zeros_like(model), model * start_summary], 2
             )
-        return start, _pointer(attended, drop(lstm(model, "end_lstm")), in_passage, "end")
+        return start, pointer(attended, lstm(drop(model, "inputs"), "end_lstm"), "end")
 
 
 def attend(
@@ -97,9 +106,11 @@ def _with_matches(passage: Tensor, question: Tensor, matches: Tensor) -> tuple[T
     return passage, question
 
 
-def _similarity(passage: Tensor, question: Tensor, matches: Tensor | None) -> Tensor:
+def _similarity(
+    passage: Tensor, question: Tensor, matches: Tensor | None, config: BidafConfig
+) -> Tensor:
     """The trilinear w . [p; q; p * q], in three terms so that no [B, T, J, 3H] tensor is made."""
-    with tf.variable_scope("similarity"):
+    with tf.variable_scope("similarity", initializer=initializer(config, 3 * passage.shape[2])):
         product = tf.get_variable("product", [passage.shape[2]], passage.dtype)
         similarity = (
             tf.matmul(passage, question * product, transpose_b=True)
@@ -113,12 +124,6 @@ def _similarity(passage: Tensor, question: Tensor, matches: Tensor | None) -> Te
             rows = tf.reshape(matches, [-1, matches.shape[3]])
             similarity += tf.reshape(tf.matmul(rows, bonus[:, None]), tf.shape(similarity))
     return tf.cast(similarity, tf.float32)
-
-
-def _pointer(attended: Tensor, model: Tensor, in_passage: Tensor, scope: str) -> Tensor:
-    with tf.variable_scope(scope):
-        logits = _project(attended, "attended") + _project(model, "model")
-    return tf.where_v2(in_passage, tf.cast(logits, tf.float32), IMPOSSIBLE)
 
 
 def _project(inputs: Tensor, scope: str) -> Tensor:

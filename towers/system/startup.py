@@ -14,8 +14,8 @@ _KERAS_PRELOAD = "keras.src.optimizers"  # TensorFlow goes on without it if this
 _NOISE = re.compile(
     r"[IWE]\d{4} \d\d:|\d{4}-\d\d-\d\d \S+ [IWE] |WARNING: All log messages|To enable the"
 )
-
-_NO_DRIVER = re.compile(r"=== Source Location Trace: === \n.*cuda_status\.cc:\d+\n\n")
+# Abseil ends the heading with a space in some processes, and not in others.
+_NO_DRIVER = re.compile(r"=== Source Location Trace: === ?\n.*cuda_status\.cc:\d+\n\n")
 
 
 def load_tensorflow(onednn_setting: str = "auto", onednn_gains: bool = False) -> None:

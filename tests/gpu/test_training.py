@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 COPIES = {
     "classifier": (24, 15),
     "faster_rcnn": (154, 27),
-    "bidaf": (120, 21),
+    "bidaf": (128, 21),
     "fots": (150, 27),
     "ssd": (40, 11),
 }

@@ -103,7 +103,7 @@ FAMILIES = {
     "fots": Family(
         write_data=learnable.write_words,
         held_out="words",  # It learns the two pictures by heart.
-        # With its usual epsilon, Adam turns the rounding of a gradient near 0 into a whole step.
+        # With its usual epsilon, Adam magnifies the rounding error of a gradient near 0.
         smallest=f"""--recipe=fots_r50_icdar2015 --pretrained_model_path= {TINY_FOTS}
             --painted_words=1 --scale_range=0.3,0.6 --test_scale=0.5 --epsilon=0.001""",
         learning=f"""--model=fots --train_data={{data}}/words {TINY_FOTS} --optimizer=adam
